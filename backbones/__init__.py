@@ -1,0 +1,1 @@
+"""Images and an instruction in, eight hidden states out."""

@@ -1,0 +1,79 @@
+"""A vision-only transformer, with a text encoder's tokens appended to each of its taps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange, repeat
+from torch import Tensor, nn
+from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+
+from backbones import pretrained
+from backbones.base import TAPS, Backbone, Taps
+from backbones.config import BackboneConfig
+from octap.errors import OctapError, require
+
+
+@dataclass(frozen=True)
+class PixelsAndTokens:
+    image_processor: Any
+    overrides: dict[str, Any]
+    tokenizer: Any
+
+    def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
+        for text in set(instructions):
+            pretrained.check_plain_text(self.tokenizer, text)
+        pictures = rearrange(torch.from_numpy(images), "batch view h w rgb -> (batch view) rgb h w")
+        pixels = self.image_processor(
+            pictures, input_data_format="channels_first", return_tensors="pt", **self.overrides
+        )["pixel_values"]
+        tokens = self.tokenizer(
+            list(instructions), padding=True, padding_side="right", return_tensors="pt"
+        )
+        return {
+            "pixel_values": pixels.unflatten(0, images.shape[:2]),
+            "input_ids": tokens["input_ids"],
+            "attention_mask": tokens["attention_mask"],
+        }
+
+
+class VisionWithText(Backbone):
+    """The two models never see each other, so the head must tie words to things itself."""
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__(config)
+        if config.text_model is None:
+            raise OctapError("the vision_text family needs backbone.text_model")
+        vision, text = pretrained.locate(config.model), pretrained.locate(config.text_model)
+        self.vision: Any = pretrained.load_model(AutoModel, vision)
+        self.text: Any = pretrained.load_model(AutoModel, text)
+        self.width = self.vision.config.hidden_size
+        require(
+            self.text.config.hidden_size == self.width,
+            f"backbone.text_model must be {self.width} wide, as backbone.model is",
+        )
+        image_processor = pretrained.load_processor(AutoImageProcessor, vision)
+        pretrained.check_overrides(image_processor, config.processor)
+        tokenizer = pretrained.load_processor(AutoTokenizer, text)
+        self.prepare = PixelsAndTokens(image_processor, config.processor, tokenizer)
+
+    def blocks(self) -> nn.ModuleList:
+        depth = self.vision.config.num_hidden_layers
+        lists = (module for module in self.vision.modules() if isinstance(module, nn.ModuleList))
+        return next(blocks for blocks in lists if len(blocks) == depth)
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
+        pixels, has_word = inputs["pixel_values"], inputs["attention_mask"]
+        with self.tapping() as outputs:
+            self.vision(pixels.flatten(0, 1))
+        seen = rearrange(
+            outputs,
+            "tap (batch view) token width -> batch tap (view token) width",
+            batch=len(pixels),
+        )
+        words = self.text(inputs["input_ids"], attention_mask=has_word).last_hidden_state
+        words = repeat(words, "batch token width -> batch tap token width", tap=TAPS)
+        mask = nn.functional.pad(has_word.bool(), (seen.shape[2], 0), value=True)
+        return Taps(torch.cat([seen, words], dim=2), mask)

@@ -1,0 +1,4 @@
+defaults:
+  - collect_schema
+  - benchmark: tabletop
+  - _self_

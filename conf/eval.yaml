@@ -1,0 +1,4 @@
+defaults:
+  - eval_schema
+  - eval: default
+  - _self_

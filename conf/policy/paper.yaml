@@ -1,0 +1,13 @@
+width: 1024
+heads: 16
+ffn_width: 4096
+blocks: 16
+tokens_per_tap: 64
+planning_tokens: 32
+max_positions: 1024
+positions: actions
+resampler_init: flat
+dropout: 0.2
+horizon: 16
+euler_steps: 4
+normalisation: min_max

@@ -1,0 +1,15 @@
+# @package _global_
+defaults:
+  - paper
+
+backbone:
+  mode: frozen
+data:
+  stride: 8  # the frames at which a policy that plays chunks of 8 is asked for the next
+train:
+  updates: 3000
+  batch_size: 32
+  lr: 4.0e-3
+  betas: [0.9, 0.95]
+  checkpoint_every: 250
+  workers: 0

@@ -1,0 +1,1 @@
+"""Benchmarks: demonstrations, simulators and splits."""

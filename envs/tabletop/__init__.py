@@ -1,0 +1,1 @@
+"""The built-in benchmark: a Panda arm, three objects and an instruction that names one."""

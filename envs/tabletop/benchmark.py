@@ -1,0 +1,86 @@
+"""The tabletop benchmark's episodes, dataset and simulator."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from envs.benchmark import Benchmark, Episode, Provenance, TrainingData
+from envs.lerobot_reader import LeRobotDemonstrations
+from envs.tabletop.scenes import POOLS, draw_scene, instruction
+from envs.workers import SimulatorSpec
+from octap.errors import OctapError, require
+
+STEP_LIMITS = {"lift": 48, "place": 96}  # three times what the expert takes
+RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
+
+
+class Tabletop(Benchmark):
+    name = "tabletop"
+    tasks = tuple(STEP_LIMITS)
+    splits = tuple(POOLS)
+    version = 1
+    fps = 10
+    jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
+
+    def embodiment(self, image_size: int) -> dict[str, Any]:
+        return {
+            "kind": "direct",
+            "cameras": ["front"],
+            "image_size": [image_size, image_size],
+            "state_names": ["x", "y", "z", "opening"],
+            "action_names": ["x", "y", "z", "open"],
+        }
+
+    def recipe(self, root: Path) -> dict[str, Any]:
+        # Without it, nothing shows that the held-out splits really were held out.
+        require(
+            (root / RECIPE).is_file(),
+            f"{root} is not a tabletop dataset: it has no {RECIPE}. `octap collect` makes one.",
+        )
+        try:
+            content = json.loads((root / RECIPE).read_text(encoding="utf-8-sig"))
+            return {
+                k: content[k] for k in ("tasks", "episodes", "randomised", "image_size", "seed")
+            }
+        except (ValueError, KeyError, TypeError) as error:
+            raise OctapError(f"{root / RECIPE} is damaged: {error!r}") from error
+
+    def training_data(self, root: Path) -> TrainingData:
+        recipe = self.recipe(root)
+        return TrainingData(
+            LeRobotDemonstrations(root),
+            Provenance(recipe["tasks"], recipe["randomised"]),
+            self.embodiment(recipe["image_size"]),
+        )
+
+    def test_episode(self, split: str, task: str, index: int, seed: int) -> Episode:
+        return _episode("test", split, task, index, seed)
+
+    def demonstration_episode(self, task: str, index: int, seed: int, randomised: bool) -> Episode:
+        """A training scene. With `randomised`, every second one has textures and clutter."""
+        split = "clean2random" if randomised and index % 2 else "in_distribution"
+        return _episode("demonstration", split, task, index, seed)
+
+    def simulator(self, embodiment: dict[str, Any]) -> SimulatorSpec:
+        folder = Path(__file__).with_name("sim")
+        return SimulatorSpec(folder, {"image_size": embodiment["image_size"][0]})
+
+
+def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:
+    # Tests and demonstrations draw from separate streams, so no choice of seeds makes them meet.
+    rng = np.random.default_rng([zlib.crc32(f"{purpose}/{split}/{task}".encode()), index, seed])
+    scene = draw_scene(task, split, rng)
+    other = (scene["target"] + rng.integers(1, len(scene["objects"]))) % len(scene["objects"])
+    return Episode(
+        split=split,
+        task=task,
+        index=index,
+        seed=int(rng.integers(2**48)),
+        instruction=instruction(scene, scene["target"]),
+        wrong_instruction=instruction(scene, int(other)),
+        step_limit=STEP_LIMITS[task],
+        scene=scene,
+    )

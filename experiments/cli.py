@@ -1,0 +1,102 @@
+"""The `octap` command. Heavy libraries are imported only once the options have been checked."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octap.errors import OctapError
+
+if TYPE_CHECKING:
+    from experiments.options import Job, Options
+
+COMMANDS = {
+    "demo": (
+        "seed=0 out=runs/demo",
+        "collect, train, evaluate and report, sized for two CPU cores",
+    ),
+    "collect": ("out=DATA", "record the scripted expert on tabletop, as a LeRobot dataset"),
+    "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
+    "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
+    "report": ("FOLDER", "turn every episodes.jsonl under a folder into FOLDER/report"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        _dispatch(argv)
+    except (OctapError, OSError) as error:
+        print(f"octap: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("octap: stopped. Run the same command to carry on.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser("octap", add_help=False, allow_abbrev=False)
+    parser.add_argument("command", nargs="?")
+    parser.add_argument("arguments", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("--config-dir", type=Path)
+    line = parser.parse_intermixed_args(argv)
+    if line.command is None:
+        print("usage: octap COMMAND [key=value ...]\n")
+        print(*(f"  {name:9}{does}" for name, (_, does) in COMMANDS.items()), sep="\n")
+        print("\n`octap COMMAND --help` lists a command's options.")
+        return
+
+    from experiments.config import require_known
+    from experiments.options import Options
+
+    require_known("command", line.command, COMMANDS)
+    options = None if line.command == "report" else Options(line.command, line.config_dir)
+    if line.help:
+        _print_help(line.command, options)
+    elif options:
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
+        for job in options.jobs(line.arguments, line.multirun):
+            _run(line.command, job)
+    elif len(line.arguments) != 1:
+        raise OctapError("usage: octap report FOLDER")
+    else:
+        from experiments.report.page import report
+
+        report(Path(line.arguments[0]).expanduser())
+
+
+def _run(command: str, job: "Job") -> None:
+    if command == "collect":
+        from experiments.collect import collect
+
+        collect(job.config)
+    elif command == "train":
+        from experiments.train import train
+
+        train(job.config, job.changes)
+    elif command == "eval":
+        from experiments.evaluate import evaluate
+
+        evaluate(job.config, job.changes)
+    else:
+        from experiments.demo import demo
+
+        demo(job.config, job.changes)
+
+
+def _print_help(command: str, options: "Options | None") -> None:
+    example, does = COMMANDS[command]
+    print(f"usage: octap {command} {example}\n\n{does.capitalize()}.")
+    if options is None:
+        return
+    print("\n  -m                sweep over comma-separated values")
+    print("  --config-dir DIR  look for your own group files, such as DIR/backbone/mine.yaml\n")
+    print(*(f"  {group}={'|'.join(names)}" for group, names in options.groups.items()), sep="\n")
+    print("\nOptions, with their defaults:")
+    for key, value in options.defaults().items():
+        print(f"  {key}={'null' if value is None else value}")

@@ -1,0 +1,164 @@
+"""What each command accepts. Values come from `conf/`; `docs/commands.md` explains them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from math import inf
+
+from omegaconf import MISSING
+
+from backbones.config import BackboneConfig
+from octap.errors import require
+from policy.config import HeadConfig
+
+CONTROLS = ("none", "blank_image", "wrong_instruction")
+
+
+def require_known(what: str, name: str, known: Iterable[str]) -> None:
+    known = list(known)
+    if name not in known:
+        # A key typed without its section (`updates`) is nearest to the one that ends with it.
+        near = [k for k in known if k.endswith(f".{name}")] or get_close_matches(name, known, n=1)
+        hint = f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(known)}"
+        require(False, f"unknown {what} '{name}'; {hint}")
+
+
+def chosen(what: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """`names` in their standard order, so that two spellings of one choice are one setting."""
+    require(names, f"name at least one {what}")
+    for name in names:
+        require_known(what, name, known)
+    return [name for name in known if name in names]
+
+
+def usable_cores() -> int:
+    # A cluster job may be confined to a few of its node's cores.
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _at_least(section: str, config: object, **least: float) -> None:
+    for name, bound in least.items():
+        value = getattr(config, name)
+        require(value is None or bound <= value < inf, f"{section}{name} must be at least {bound}")
+
+
+@dataclass
+class BenchmarkConfig:
+    name: str
+
+
+@dataclass
+class CollectConfig:
+    episodes: int = 2000  # of each task
+    tasks: list[str] | None = None
+    randomised: bool = False
+    image_size: int = 112
+    seed: int = 0
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        _at_least("collect.", self, episodes=1, image_size=32, seed=0, workers=1)
+        require(self.image_size % 2 == 0, "collect.image_size must be even")
+
+
+@dataclass
+class DataConfig:
+    root: str = ""
+    stride: int = 1
+    augment: bool = False
+
+    def __post_init__(self) -> None:
+        _at_least("data.", self, stride=1)
+
+
+@dataclass
+class CacheConfig:
+    dir: str = ""
+    max_gb: float = 50
+
+    def __post_init__(self) -> None:
+        _at_least("cache.", self, max_gb=0)
+
+
+@dataclass
+class TrainConfig:
+    updates: int
+    batch_size: int
+    micro_batch_size: int
+    repeats: int
+    lr: float
+    backbone_lr: float
+    final_lr: float
+    warmup: float  # as a share of the updates
+    betas: list[float]
+    weight_decay: float
+    clip_norm: float
+    checkpoint_every: int
+    log_every: int
+    workers: int
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        _at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)
+        _at_least("train.", self, checkpoint_every=1, log_every=1, workers=0)
+        _at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
+        require(self.clip_norm > 0, "train.clip_norm must be above 0")
+        require(0 <= self.warmup < 1, "train.warmup is a share of the updates, from 0 to below 1")
+        require(
+            len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas),
+            "train.betas must be two numbers from 0 to below 1",
+        )
+
+
+@dataclass
+class EvalConfig:
+    episodes: int  # of each task in each split
+    seed: int
+    control: str
+    videos: int
+    splits: list[str] | None = None
+    tasks: list[str] | None = None
+    precision: str = "auto"
+    workers: int | None = None
+    python: str | None = None
+
+    def __post_init__(self) -> None:
+        _at_least("eval.", self, episodes=1, seed=0, videos=0, workers=1)
+        require_known("eval.control", self.control, CONTROLS)
+
+
+@dataclass
+class CollectCommand:
+    benchmark: BenchmarkConfig
+    collect: CollectConfig = field(default_factory=CollectConfig)
+    out: str = ""
+
+
+@dataclass
+class TrainCommand:
+    backbone: BackboneConfig
+    benchmark: BenchmarkConfig
+    policy: HeadConfig
+    train: TrainConfig
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    seed: int = 0
+    device: str = "auto"
+    out: str = ""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295")
+
+
+@dataclass
+class EvalCommand:
+    eval: EvalConfig
+    device: str = "auto"
+    run: str = ""
+
+
+@dataclass
+class DemoCommand(TrainCommand):
+    collect: CollectConfig = field(default_factory=CollectConfig)
+    eval: EvalConfig = MISSING

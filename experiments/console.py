@@ -1,0 +1,49 @@
+"""Messages and progress bars, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+LOG_EVERY = 30  # seconds between progress lines, where the output is a file
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+class Progress:
+    def __init__(self, display: bars.Progress, what: str, total: int, done: int) -> None:
+        self.display = display
+        self.task = display.add_task(what, total=total, completed=done, note="")
+        self.logged = time.monotonic()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self.display.update(self.task, advance=count, note=note)
+        if not console.is_terminal and time.monotonic() - self.logged > LOG_EVERY:
+            self.logged, task = time.monotonic(), self.display.tasks[0]
+            left = "?" if task.time_remaining is None else timedelta(seconds=task.time_remaining)
+            say(f"{task.description} {task.completed}/{task.total}, {left} left {note}".rstrip())
+
+
+@contextmanager
+def progress(what: str, total: int, done: int = 0) -> Iterator[Progress]:
+    """A bar with the time left; in a log file, a line now and then."""
+    display = bars.Progress(
+        bars.TextColumn("{task.description:<10}"),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        bars.TextColumn("{task.fields[note]}"),
+        console=console,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+        redirect_stdout=False,
+    )
+    with display:
+        yield Progress(display, what, total, done)

@@ -1,0 +1,43 @@
+"""`octap demo`: collect, train, evaluate and report. Each stage resumes."""
+
+import time
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from envs.registry import get_benchmark
+from experiments.collect import collect
+from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand
+from experiments.console import say
+from experiments.evaluate import evaluate, plan_episodes
+from experiments.report.page import report
+from experiments.train import earlier_run, train
+from policy.hardware import pick_device, pick_dtype
+
+
+def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
+    """Seeds given the same `out` share its dataset and its report."""
+    start, out = time.monotonic(), Path(command.out)
+    data = replace(command.data, root=command.data.root or str(out / "data"))
+    run = str(out / f"seed={command.seed}")
+    shared = {entry.name: getattr(command, entry.name) for entry in fields(TrainCommand)}
+    training = TrainCommand(**shared | {"data": data, "out": run})
+
+    # Refuse now what a later stage would refuse minutes from now.
+    earlier_run(training)
+    for precision in (command.train.precision, command.eval.precision):
+        pick_dtype(precision, pick_device(command.device))
+    benchmark = get_benchmark(command.benchmark.name)
+    plan_episodes(benchmark, replace(command.eval, episodes=1), list(benchmark.tasks), False)
+
+    def section(key: str) -> str:
+        return key.partition(".")[0]
+
+    collect(CollectCommand(command.benchmark, command.collect, data.root))
+    train(training, {k: v for k, v in changes.items() if section(k) not in ("collect", "eval")})
+    evaluate(
+        EvalCommand(command.eval, command.device, run),
+        {k: v for k, v in changes.items() if section(k) == "eval"},
+    )
+    report(out)
+    say(f"Done in {(time.monotonic() - start) / 60:.1f} minutes.")

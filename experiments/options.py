@@ -1,0 +1,190 @@
+"""Turns a command line into checked settings, through Hydra."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import reduce
+from itertools import product
+from pathlib import Path
+from typing import Any, get_args, get_origin
+from urllib.parse import quote
+
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString, Transformer
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+import conf
+from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand, require_known
+from octap.errors import OctapError, require
+
+SCHEMAS = {
+    "collect": CollectCommand,
+    "train": TrainCommand,
+    "eval": EvalCommand,
+    "demo": DemoCommand,
+}
+GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
+REQUIRED = {"collect": ["out"], "train": ["data.root", "out"], "eval": ["run"], "demo": ["out"]}
+
+# Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
+PATHS = {
+    "out",
+    "run",
+    "data.root",
+    "cache.dir",
+    "eval.python",
+    "backbone.model.path",
+    "backbone.text_model.path",
+}
+AS_TYPED = PATHS | {"backbone.name"}
+FREE_FORM = "backbone.processor."
+
+
+@dataclass
+class Job:
+    config: Any  # one of SCHEMAS
+    changes: dict[str, Any]  # the groups and settings that differ from the defaults
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat |= (
+            flatten(value, f"{prefix}{key}.")
+            if isinstance(value, Mapping)
+            else {prefix + key: value}
+        )
+    return flat
+
+
+def option_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key of a schema with its type, less any `| None`."""
+    for entry in fields(schema):
+        members: Any = get_args(entry.type)
+        kind = members[0] if type(None) in members else entry.type
+        if is_dataclass(kind):
+            yield from option_types(kind, f"{prefix}{entry.name}.")
+        else:
+            yield prefix + entry.name, kind
+
+
+class Options:
+    """The options of one command. `config_dir` holds a user's own group files."""
+
+    def __init__(self, command: str, config_dir: Path | None = None) -> None:
+        self.command = command
+        self.types = dict(option_types(SCHEMAS[command]))
+        self.folders = [Path(conf.__file__).parent]
+        if config_dir:
+            require(config_dir.is_dir(), f"--config-dir {config_dir} is not a folder")
+            self.folders.append(config_dir.resolve())
+        sections = {entry.name for entry in fields(SCHEMAS[command])}
+        self.groups = {
+            group: sorted({file.stem for f in self.folders for file in f.glob(f"{group}/*.yaml")})
+            for group in GROUPS
+            if group in sections
+        }
+        ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
+
+    def jobs(self, arguments: Sequence[str], multirun: bool = False) -> list[Job]:
+        """One job, or with `multirun` one for each combination, each in a folder of its own."""
+        choices = dict(self._read(argument) for argument in arguments)
+        swept = [key for key, values in choices.items() if len(values) > 1]
+        require(
+            multirun or not swept, f"{' and '.join(swept)}: add -m to sweep over several values"
+        )
+        jobs = []
+        for values in product(*choices.values()):
+            given = dict(zip(choices, values, strict=True))
+            jobs.append(job := self._job(given))
+            if swept and self.command in ("collect", "train", "demo"):
+                # The demo keeps its seeds side by side itself, on one dataset.
+                named = [key for key in swept if (self.command, key) != ("demo", "seed")]
+                folder = ",".join(f"{key}={quote(given[key], safe='')}" for key in sorted(named))
+                job.config.out = str(Path(job.config.out) / folder)
+        return jobs
+
+    def defaults(self) -> dict[str, Any]:
+        """Every key's default, with the first backbone where one must be chosen."""
+        given = {"backbone": self.groups["backbone"][0]} if self.command == "train" else {}
+        return flatten(asdict(self._build(given)[0]))
+
+    def _read(self, argument: str) -> tuple[str, list[str]]:
+        """An argument's key, and its value or the values of its sweep."""
+        key, equals, value = argument.partition("=")
+        key = key.lstrip("+")
+        require(equals, f"'{argument}' is not of the form key=value")
+        if not key.startswith(FREE_FORM) or "backbone" not in self.groups:
+            require_known("option", key, [*self.groups, *self.types])
+        if key in AS_TYPED:
+            return key, [
+                str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value
+            ]
+        if get_origin(self.types.get(key)) is list and not value.startswith(("[", "null")):
+            value = f"[{value}]"
+        try:
+            override = OverridesParser.create().parse_override(f"{key}={value}")
+        except HydraException as error:
+            raise OctapError(f"cannot read the value in '{argument}'") from error
+        values = [value]
+        if override.is_discrete_sweep():
+            values = [str(each) for each in override.sweep_iterator(Transformer.encode)]
+        for name in values if key in self.groups else ():
+            require_known(key, name, self.groups[key])
+        return key, values
+
+    def _job(self, given: dict[str, str]) -> Job:
+        if self.command == "train":
+            names = ", ".join(self.groups["backbone"])
+            require("backbone" in given, f"name a backbone: backbone=NAME, one of {names}")
+        config, groups = self._build(given)
+        settings = flatten(asdict(config))
+        for key in REQUIRED[self.command]:
+            require(settings[key], f"`octap {self.command}` needs {key}=FOLDER")
+        plain = flatten(
+            asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
+        )
+        changes = {key: value for key, value in settings.items() if plain.get(key) != value}
+        for group, usual in (
+            ("policy", "paper"),
+            ("train", groups.get("policy")),
+            ("eval", "default"),
+        ):
+            if groups.get(group, usual) != usual:
+                changes[group] = groups[group]
+        return Job(config, changes)
+
+    def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
+        """The command's dataclass, and the file chosen in each group."""
+        overrides = [
+            f"{'++' * key.startswith(FREE_FORM)}{key}={'_' if key in AS_TYPED else value}"
+            for key, value in given.items()
+        ]
+        if (
+            "policy" in given
+            and "train" not in given
+            and given["policy"] not in self.groups["train"]
+        ):
+            overrides.append("train=paper")  # a user's head that brings no recipe
+        for folder in self.folders[1:]:
+            address = QuotedString(f"file://{folder}", Quote.single).with_quotes()
+            overrides.append(f"hydra.searchpath=[{address}]")
+        try:
+            GlobalHydra.instance().clear()
+            with initialize_config_module("conf", version_base="1.3"):
+                tree = compose(self.command, overrides, return_hydra_config=True)
+            groups = dict(tree.hydra.runtime.choices)
+            own = DictConfig({key: tree[key] for key in tree if key != "hydra"})
+            config = OmegaConf.to_object(OmegaConf.merge(SCHEMAS[self.command], own))
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            lines = [str(e).splitlines()[0] for e in (error, error.__cause__) if e and str(e)]
+            raise OctapError(": ".join(dict.fromkeys(lines))) from error
+        for key in AS_TYPED & given.keys():
+            *path, name = key.split(".")
+            setattr(reduce(getattr, path, config), name, given[key])
+        return config, groups

@@ -1,0 +1,115 @@
+"""Success by split, with 95% intervals."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import sqrt
+from statistics import NormalDist, fmean, stdev
+from typing import NamedTuple
+
+from rich.table import Column, Table
+from scipy.special import stdtrit
+
+from experiments.records import Record
+from octap.errors import require
+
+Z = NormalDist().inv_cdf(0.975)
+SPLIT_ORDER = ("in_distribution", "clean2random")  # then the rest by name
+
+
+class Condition(NamedTuple):
+    benchmark: str
+    backbone: str
+    variant: str
+
+    @classmethod
+    def of(cls, record: Record) -> "Condition":
+        return cls(record["benchmark"], record["backbone"], record["variant"])
+
+
+class Estimate(NamedTuple):
+    """In percent."""
+
+    success: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Score:
+    condition: Condition
+    split: str
+    seeds: int
+    episodes: int
+    estimate: Estimate | None  # None while episodes are missing: the first to end are not typical
+
+    @property
+    def basis(self) -> str:
+        return "this checkpoint only" if self.seeds == 1 else f"over {self.seeds} seeds"
+
+
+def split_order(split: str) -> tuple[int, str]:
+    return (*SPLIT_ORDER, split).index(split), split
+
+
+def summarise(records: Iterable[Record]) -> list[Score]:
+    groups: dict[tuple[Condition, str], dict[tuple[int, str, int], Record]] = defaultdict(dict)
+    for record in records:
+        group = groups[Condition.of(record), record["split"]]
+        first = group.setdefault((record["seed"], record["task"], record["episode"]), record)
+        if any(first.get(key) != record.get(key) for key in ("success", "weights", "protocol")):
+            require(
+                False,
+                "two different results for {backbone} ({variant}), seed {seed}, {split}, "
+                "{task}, episode {episode}; report them separately".format(**record),
+            )
+    order = sorted(groups, key=lambda key: (key[0], split_order(key[1])))
+    return [_score(*key, list(groups[key].values())) for key in order]
+
+
+def wilson(rate: float, count: float) -> tuple[float, float]:
+    centre = rate + Z**2 / (2 * count)
+    half = Z * sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2))
+    return (centre - half) / (1 + Z**2 / count), (centre + half) / (1 + Z**2 / count)
+
+
+def as_table(scores: Iterable[Score]) -> Table:
+    numbers = (Column(name, justify="right") for name in ("episodes", "success"))
+    table = Table(Column("split", no_wrap=True), *numbers, "95% interval", box=None)
+    for score in scores:
+        cells = ("incomplete", "")
+        if found := score.estimate:
+            cells = (f"{found.success:.1f}%", f"{found.low:.1f}–{found.high:.1f}, {score.basis}")
+        table.add_row(score.split, str(score.episodes), *cells)
+    return table
+
+
+def _score(condition: Condition, split: str, records: list[Record]) -> Score:
+    for key, what in (("protocol", "test episodes"), ("training", "training settings")):
+        require(
+            len({str(record.get(key)) for record in records}) == 1,
+            f"results for {condition.backbone} ({condition.variant}) on {split} differ in their "
+            f"{what}, and cannot be pooled; report them separately",
+        )
+    outcomes: dict[int, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        outcomes[record["seed"]][record["task"]].append(record["success"])
+    distinct = len({(record["task"], record["episode"]) for record in records})
+    planned = max(distinct, *(record.get("planned") or 0 for record in records))
+    whole = len(records) == planned * len(outcomes)
+    estimate = _estimate([list(tasks.values()) for tasks in outcomes.values()]) if whole else None
+    return Score(condition, split, len(outcomes), len(records), estimate)
+
+
+def _estimate(runs: list[list[list[bool]]]) -> Estimate:
+    """From outcomes by seed, task and episode. Tasks weigh the same, and so do seeds."""
+    means = [fmean(map(fmean, tasks)) for tasks in runs]
+    sizes = [len(outcomes) for tasks in runs for outcomes in tasks]
+    mean = fmean(means)
+    low, high = wilson(mean, len(sizes) ** 2 / sum(1 / size for size in sizes))
+    if len(means) > 1:
+        # The run is the unit of replication. The episodes' own interval stays as a floor, since
+        # seeds that happen to agree would otherwise claim certainty.
+        half = stdtrit(len(means) - 1, 0.975) * stdev(means) / sqrt(len(means))
+        low, high = min(low, mean - half), max(high, mean + half)
+    return Estimate(100 * mean, 100 * min(max(low, 0), mean), 100 * max(min(high, 1), mean))

@@ -1,0 +1,79 @@
+"""A run's identity: the settings that bear on its result, kept in `run.json`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from experiments.files import digest, write_json
+from experiments.options import flatten
+from octap.errors import OctapError, require
+from octap.formats import read_versioned
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+METRICS = "metrics.jsonl"
+
+# These change where or how fast the work is done, and nothing beyond rounding in its result.
+INCIDENTAL = {
+    "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
+    "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
+    "eval.workers", "eval.python",
+}  # fmt: skip
+
+
+def bearing(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(settings).items() if key not in INCIDENTAL}
+
+
+def label(changes: Mapping[str, Any]) -> str:
+    """`key=value,…`: whole groups first, then single settings, each in alphabetical order."""
+
+    def text(value: Any) -> str:
+        return "+".join(map(str, value)) if isinstance(value, list) else str(value)
+
+    keys = sorted(changes, key=lambda key: ("." in key, key))
+    return ",".join(f"{key}={text(changes[key])}" for key in keys)
+
+
+def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    stored, wanted = flatten(stored), flatten(wanted)
+    differences = [
+        f"{key} (was {stored.get(key)}, now {wanted.get(key)})"
+        for key in sorted(stored.keys() | wanted.keys())
+        if stored.get(key) != wanted.get(key)
+    ]
+    require(
+        not differences,
+        f"{folder} was made with other settings: {'; '.join(differences)}\n"
+        "Repeat its settings, or name another folder with out=.",
+    )
+
+
+@dataclass
+class Run:
+    settings: dict[str, Any]  # as given, by dotted key
+    contents: dict[str, str]  # digests of what the paths and names among them led to
+    variant: str
+    precision: str
+    revisions: dict[str, str | None]  # the commits that hub ids resolved to
+    tasks: list[str]
+    randomised: bool
+    versions: dict[str, str]
+
+    @property
+    def training(self) -> str:
+        """Equal for runs that differ in their seed alone."""
+        return digest([self.settings | {"seed": None}, self.contents])[:16]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / RUN_FILE
+        require(path.is_file(), f"{folder} is not a training run: it has no {RUN_FILE}")
+        try:
+            return cls(**read_versioned(path, FORMAT_VERSION))
+        except TypeError as error:
+            raise OctapError(f"{path} is damaged: {error}") from error
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RUN_FILE, {"format_version": FORMAT_VERSION, **asdict(self)})

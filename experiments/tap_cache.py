@@ -1,0 +1,146 @@
+"""A frozen backbone's taps on disk, computed once for all the runs that would get the same ones.
+
+An entry is a folder named by its key. `taps.bin` holds each sample's (tap, token, width) block
+of float16, without padding, and `lengths.npy` the token counts of the samples written so far.
+"""
+
+import inspect
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from itertools import batched
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+from torch import Tensor
+
+import backbones
+from backbones.base import TAPS, Prepare, Taps
+from experiments.config import TrainCommand
+from experiments.console import progress, say
+from experiments.files import digest, digest_files, staged
+from experiments.samples import Samples, load_ahead
+from policy.policy import Policy
+
+BATCH = 16
+SAVE_EVERY = 16  # batches
+ITEM = np.dtype(np.float16)
+
+
+class CachedTaps:
+    def __init__(self, folder: Path, width: int) -> None:
+        self.folder, self.width = folder, width
+        self.lengths = np.load(folder / "lengths.npy")
+        self.ends = np.cumsum(self.lengths) * TAPS * width
+        self.values = np.memmap(folder / "taps.bin", ITEM, "r")
+
+    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
+        return CachedTaps, (self.folder, self.width)  # a loader worker maps the file for itself
+
+    def __call__(self, indices: Sequence[int]) -> Taps:
+        lengths = self.lengths[indices]
+        states = np.empty((len(lengths), TAPS, lengths.max(), self.width), ITEM)
+        for block, end, length in zip(states, self.ends[indices], lengths, strict=True):
+            stored = self.values[end - TAPS * length * self.width : end]
+            block[:, :length], block[:, length:] = stored.reshape(TAPS, length, self.width), 0
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        return Taps(torch.from_numpy(states), torch.from_numpy(mask))
+
+
+def cache_key(policy: Policy, samples: Samples, contents: dict[str, str]) -> str:
+    """Covers all that a tap depends on, by content, down to the code that computes it."""
+    backbone = policy.backbone
+    classes = (Policy, type(policy.embodiment), type(samples.demonstrations), type(backbone))
+    code = [*sorted(Path(backbones.__file__).parent.glob("*.py")), Path(__file__)]
+    return digest({
+        "contents": contents,
+        "preparation": [backbone.config.family, backbone.config.processor],
+        "embodiment": asdict(policy.embodiment),
+        "blocks": backbone.tapped,
+        "frames": samples.row.tolist(),
+        "arithmetic": [policy.device.type, str(policy.precision)],
+        "code": digest_files([*code, *(Path(inspect.getfile(kind)) for kind in classes)]),
+        "libraries": [version(name) for name in ("torch", "torchvision", "transformers", "av")],
+    })  # fmt: skip
+
+
+def cached_taps(
+    policy: Policy, samples: Samples, contents: dict[str, str], command: TrainCommand
+) -> CachedTaps | None:
+    """The cache entry for these samples, built or completed if need be; None if there is none."""
+    if not policy.backbone.frozen:
+        return None
+    if command.data.augment:
+        say("Not caching taps: augmentation changes the pictures on every pass.")
+        return None
+    root = Path(command.cache.dir or user_cache_path("octap")) / "taps"
+    folder = root / cache_key(policy, samples, contents)
+    token_bytes = TAPS * policy.backbone.width * ITEM.itemsize
+    with FileLock(folder.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
+        lengths = _intact_lengths(folder, token_bytes)
+        if len(lengths) == len(samples):
+            say(f"Using cached taps in {folder}")
+            return CachedTaps(folder, policy.backbone.width)
+        wordiest = max(range(len(samples)), key=lambda index: len(samples.instructions[index]))
+        with torch.inference_mode():
+            probe = policy.encode(_prepare(samples, policy.backbone.prepare, [wordiest]))
+        need = len(samples) * int(probe.mask.sum()) * token_bytes
+        room = 0.8 * shutil.disk_usage(root).free + sum(lengths) * token_bytes
+        if need > min(room, command.cache.max_gb * 1e9):
+            say(
+                f"Not caching taps: they need {need / 1e9:.3g} GB, with cache.max_gb="
+                f"{command.cache.max_gb:g} and {room / 1e9:.3g} GB to spare in {root}."
+            )
+            return None
+        _fill(folder, policy, samples, lengths, token_bytes, command.train.workers)
+    return CachedTaps(folder, policy.backbone.width)
+
+
+def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict[str, Tensor]:
+    return prepare(*samples.observe(indices))
+
+
+def _intact_lengths(folder: Path, token_bytes: int) -> list[int]:
+    try:
+        lengths: list[int] = np.load(folder / "lengths.npy").tolist()
+        return lengths if (folder / "taps.bin").stat().st_size >= sum(lengths) * token_bytes else []
+    except (OSError, ValueError, EOFError):
+        return []
+
+
+@torch.inference_mode()
+def _fill(
+    folder: Path,
+    policy: Policy,
+    samples: Samples,
+    lengths: list[int],
+    token_bytes: int,
+    workers: int,
+) -> None:
+    folder.mkdir(exist_ok=True)
+    if not lengths:
+        (folder / "lengths.npy").unlink(missing_ok=True)
+    groups = batched(range(len(lengths), len(samples)), BATCH)
+    prepared = load_ahead(partial(_prepare, samples, policy.backbone.prepare), groups, workers)
+    with (
+        (folder / "taps.bin").open("ab") as file,
+        progress("Caching", len(samples), len(lengths)) as bar,
+    ):
+        file.truncate(sum(lengths) * token_bytes)  # what a kill left after the last save
+        for number, inputs in enumerate(prepared, 1):
+            states, mask = (x.cpu() for x in policy.encode(inputs))
+            for block, keep in zip(states, mask, strict=True):
+                file.write(block[:, keep].contiguous().numpy().data)
+                lengths.append(int(keep.sum()))
+            if number % SAVE_EVERY == 0 or len(lengths) == len(samples):
+                file.flush()
+                os.fsync(file.fileno())
+                with staged(folder / "lengths.npy") as draft:
+                    np.save(draft, lengths)
+            bar.advance(len(mask))

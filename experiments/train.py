@@ -1,0 +1,138 @@
+"""`octap train`: one run, from a dataset to a policy folder."""
+
+import shutil
+from copy import deepcopy
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from backbones import pretrained
+from backbones.config import BackboneConfig
+from backbones.registry import build_backbone
+from envs.benchmark import Provenance
+from envs.registry import get_benchmark
+from experiments import checkpoints
+from experiments.config import TrainCommand
+from experiments.console import say
+from experiments.files import digest_files, exclusive, staged
+from experiments.runs import RUN_FILE, Run, bearing, label, require_same
+from experiments.samples import Batches, Samples
+from experiments.tap_cache import cached_taps
+from experiments.train_loop import fit
+from octap.errors import require
+from policy import storage
+from policy.embodiment import build_embodiment
+from policy.hardware import pick_device, pick_dtype
+from policy.policy import Policy
+
+LIBRARIES = ("octap", "torch", "transformers", "accelerate", "robosuite", "mujoco")
+
+
+def train(command: TrainCommand, changes: dict[str, Any]) -> None:
+    """`changes` are the settings that differ from the defaults, which name the run's variant."""
+    out, device = Path(command.out), pick_device(command.device)
+    dtype = pick_dtype(command.train.precision, device)
+    accelerator = Accelerator(
+        cpu=device.type == "cpu", device_placement=False, mixed_precision="no"
+    )
+    require(
+        accelerator.num_processes == 1, "a run trains in one process; start it without a launcher"
+    )
+    benchmark = get_benchmark(command.benchmark.name)
+    data = benchmark.training_data(Path(command.data.root))
+    earlier = earlier_run(command)
+    backbone = _pinned(command.backbone, earlier)
+    contents = {
+        "data.root": digest_files(data.demonstrations.files()),
+        "backbone": digest_files(
+            f for s in backbone.sources().values() for f in pretrained.model_files(s)
+        ),
+    }
+    run = _describe(command, changes, backbone, contents, data.provenance, dtype)
+    if earlier:
+        require_same(out, {"contents of": earlier.contents}, {"contents of": contents})
+        if (out / "policy").exists():
+            say(f"{out} has already finished training.")
+            return
+        require_same(
+            out, {"train.precision": earlier.precision}, {"train.precision": run.precision}
+        )
+
+    embodiment = build_embodiment(data.embodiment)
+    samples = Samples(data.demonstrations, embodiment, command.data.stride)
+    pretrained_backbone = build_backbone(backbone)
+    torch.manual_seed(command.seed)
+    policy = Policy(pretrained_backbone, command.policy, embodiment).place(device, dtype)
+    policy.state_scaler.fit(samples.all_states, command.policy.normalisation)
+    policy.action_scaler.fit(samples.all_actions, command.policy.normalisation)
+
+    # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
+    with exclusive(out / ".lock", out):
+        if earlier_run(command) is None:
+            run.write(out)
+        cached = cached_taps(policy, samples, contents, command)
+        jitter = benchmark.jitter if command.data.augment else None
+        batches = Batches(
+            samples,
+            policy.backbone.prepare,
+            cached,
+            jitter,
+            command.train,
+            command.policy.horizon,
+            command.seed,
+        )
+        fit(policy, batches, accelerator, out)
+        with staged(out / "policy") as draft:
+            draft.mkdir()
+            storage.write_description(draft, policy.backbone.config, command.policy, embodiment)
+            storage.save_weights(policy, draft / storage.WEIGHTS)
+        shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
+    say(f"Saved the policy to {out / 'policy'}")
+
+
+def earlier_run(command: TrainCommand) -> Run | None:
+    """The run already in the output folder, which must have the same settings."""
+    out = Path(command.out)
+    if not (out / RUN_FILE).exists():
+        require(
+            not any(out.glob("[!.]*")), f"{out} is not empty and is not a run; name a new folder"
+        )
+        return None
+    run = Run.read(out)
+    require_same(out, run.settings, bearing(asdict(command)))
+    return run
+
+
+def _pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
+    """A resumed run keeps the commits that it began with, even if the hub has moved on."""
+    config = deepcopy(config)
+    for role, source in config.sources().items():
+        source.revision = earlier.revisions[role] if earlier else source.revision
+        pretrained.locate(source)
+    return config
+
+
+def _describe(
+    command: TrainCommand,
+    changes: dict[str, Any],
+    backbone: BackboneConfig,
+    contents: dict[str, str],
+    provenance: Provenance,
+    dtype: torch.dtype,
+) -> Run:
+    # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
+    named = {k: v for k, v in bearing(changes).items() if k not in ("seed", "backbone.name")}
+    return Run(
+        settings=bearing(asdict(command)),
+        contents=contents,
+        variant=label(named | {"data": contents["data.root"][:8]}),
+        precision=str(dtype).removeprefix("torch."),
+        revisions={role: source.revision for role, source in backbone.sources().items()},
+        tasks=provenance.tasks,
+        randomised=provenance.randomised,
+        versions={name: version(name) for name in LIBRARIES},
+    )

@@ -1,0 +1,20 @@
+"""Octap: which pretrained backbone makes the better robot policy, and is the gap real?"""
+
+from typing import TYPE_CHECKING, Any
+
+from octap.errors import OctapError
+from octap.packages import import_own
+
+if TYPE_CHECKING:
+    from backbones.base import Backbone
+    from policy.policy import Policy
+
+__all__ = ["Backbone", "OctapError", "Policy"]
+
+_LAZY = {"Backbone": "backbones.base", "Policy": "policy.policy"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'octap' has no attribute '{name}'")
+    return getattr(import_own(_LAZY[name], needs=("backbones", "policy")), name)

@@ -1,0 +1,1 @@
+"""Raw observation in, raw action chunk out."""

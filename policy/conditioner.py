@@ -1,0 +1,51 @@
+"""Resamples each of a backbone's taps to a fixed number of tokens."""
+
+import torch
+from einops import rearrange, repeat
+from torch import Tensor, nn
+
+from policy.config import HeadConfig
+from policy.layers import attend, learned_tokens
+
+
+class Conditioner(nn.Module):
+    """One projector and one resampler, shared by all taps."""
+
+    def __init__(self, config: HeadConfig, taps: int, tap_width: int) -> None:
+        super().__init__()
+        width = config.width
+        self.heads = config.heads
+        self.depth_embedding = learned_tokens(taps, width)
+        self.queries = learned_tokens(config.tokens_per_tap, width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        # Last, since its size is the backbone's: all the rest then starts the same for every one.
+        self.projector = nn.Linear(tap_width, width)
+        if config.resampler_init == "sharp":
+            self.sharpen()
+
+    @torch.no_grad()
+    def sharpen(self) -> None:
+        """Scales the initial weights so that each query starts on a few tokens of its own.
+
+        As published, all queries start on the same plain average of the tap, in which a small
+        object or one word is lost, and a short run spends most of its updates on a plateau.
+        Here the attention logits start with a deviation near 2, and what a query reads starts
+        about as large as the query itself.
+        """
+        self.queries.mul_(15)
+        self.query.weight.mul_(15)
+        self.key_value.weight.chunk(2)[0].mul_(3)
+        self.out.weight.mul_(3)
+
+    def forward(self, taps: Tensor, mask: Tensor) -> Tensor:
+        """Normalised taps (batch, tap, length, tap_width) → (batch, tap, token, width)."""
+        batch, count = taps.shape[:2]
+        tokens = self.projector(taps) + self.depth_embedding[:, None]
+        key, value = self.key_value(tokens.flatten(0, 1)).chunk(2, dim=-1)
+        query = self.query(self.queries).expand(batch * count, -1, -1)
+        keep = repeat(mask, "batch length -> (batch tap) length", tap=count)
+        conditions = self.norm(self.queries + self.out(attend(query, key, value, self.heads, keep)))
+        return rearrange(conditions, "(batch tap) token width -> batch tap token width", tap=count)

@@ -1,0 +1,49 @@
+"""The action head's settings. Imports no torch, so that a command can check its options at once."""
+
+from dataclasses import dataclass
+
+from octap.errors import require
+
+
+@dataclass
+class HeadConfig:
+    width: int
+    heads: int
+    ffn_width: int
+    blocks: int
+    tokens_per_tap: int
+    planning_tokens: int
+    max_positions: int
+    positions: str  # which tokens get a learned position: "actions" or "all"
+    resampler_init: str  # "flat", as published, or "sharp": see `Conditioner.sharpen`
+    dropout: float
+    horizon: int
+    euler_steps: int
+    normalisation: str  # of states and actions: "min_max" or "z_score"
+
+    def __post_init__(self) -> None:
+        counts = (
+            "width",
+            "heads",
+            "ffn_width",
+            "blocks",
+            "tokens_per_tap",
+            "horizon",
+            "euler_steps",
+        )
+        for name in counts:
+            require(getattr(self, name) >= 1, f"policy.{name} must be at least 1")
+        require(self.planning_tokens >= 0, "policy.planning_tokens cannot be negative")
+        require(self.width % 2 == 0, "policy.width must be even")
+        require(self.width % self.heads == 0, "policy.width must be a multiple of policy.heads")
+        require(0 <= self.dropout < 1, "policy.dropout must be at least 0 and below 1")
+        require(self.positions in ("actions", "all"), "policy.positions must be actions or all")
+        require(
+            self.normalisation in ("min_max", "z_score"),
+            "policy.normalisation must be min_max or z_score",
+        )
+        require(
+            self.resampler_init in ("flat", "sharp"), "policy.resampler_init must be flat or sharp"
+        )
+        needed = self.horizon + (1 + self.planning_tokens if self.positions == "all" else 0)
+        require(self.max_positions >= needed, f"policy.max_positions must be at least {needed}")

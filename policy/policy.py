@@ -1,0 +1,130 @@
+"""The whole policy: embodiment, backbone and action head."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from backbones.base import TAPS, Backbone, Taps
+from backbones.registry import build_backbone
+from octap.errors import require
+from policy import storage
+from policy.config import HeadConfig
+from policy.embodiment import Embodiment
+from policy.hardware import cast_fixed_weights, pick_device, pick_dtype
+from policy.head import Head
+from policy.layers import plain_norm
+from policy.scaling import Scaler
+
+type Observation = Mapping[str, Any]
+
+
+class Batch(NamedTuple):
+    """Training samples. State and actions are in the embodiment's model space, unscaled."""
+
+    inputs: dict[str, Tensor] | Taps  # for the backbone, or what `Policy.encode` made of them
+    state: Tensor  # (batch, state_width)
+    actions: Tensor  # (batch, step, action_width)
+    valid: Tensor  # (batch, step); false past the end of an episode
+    noise: Tensor  # (batch, repeat, step, action_width)
+    time: Tensor  # (batch, repeat)
+
+
+class Policy(nn.Module):
+    """Maps a raw observation to a chunk of raw actions. Get one with `Policy.load`."""
+
+    def __init__(self, backbone: Backbone, head: HeadConfig, embodiment: Embodiment) -> None:
+        super().__init__()
+        state_width, action_width = embodiment.widths
+        self.backbone = backbone
+        self.embodiment = embodiment
+        self.head = Head(head, TAPS, backbone.width, state_width, action_width)
+        self.state_scaler = Scaler(state_width)
+        self.action_scaler = Scaler(action_width)
+        self.precision = torch.float32
+
+    @classmethod
+    def load(
+        cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
+    ) -> Self:
+        """Opens a run's `policy` folder, ready to act."""
+        folder, place = Path(folder).expanduser(), pick_device(device)
+        dtype = pick_dtype(precision, place)
+        backbone, head, embodiment = storage.read_description(folder)
+        with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
+            policy = cls(build_backbone(backbone), head, embodiment)
+        storage.load_weights(policy, folder / storage.WEIGHTS)
+        return policy.requires_grad_(False).eval().place(place, dtype)
+
+    def place(self, device: torch.device, precision: torch.dtype) -> Self:
+        self.precision = precision
+        cast_fixed_weights(self, precision)
+        return self.to(device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.state_scaler.centre.device
+
+    def act(
+        self, observation: Observation, rng: np.random.Generator | int | None = None
+    ) -> np.ndarray:
+        """The next actions, (horizon, action_width), in the robot's own units.
+
+        `observation` has `images` (camera name → RGB uint8 array), `state` and `instruction`.
+        The policy samples: give `rng`, a seed or a generator, to repeat its answer.
+        """
+        chunk: np.ndarray = self.act_batch([observation], [np.random.default_rng(rng)])[0]
+        return chunk
+
+    @torch.inference_mode()
+    def act_batch(
+        self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]
+    ) -> np.ndarray:
+        """`act` for several observations at once, each with a noise stream of its own."""
+        require(len(observations) == len(rngs) > 0, "give one generator for each observation")
+        images, states, instructions = zip(*map(self._read, observations), strict=True)
+        shape = (self.head.config.horizon, self.embodiment.widths[1])
+        noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
+        taps, mask = self.encode(self.backbone.prepare(np.stack(images), instructions))
+        state = self.state_scaler.normalise(torch.from_numpy(np.stack(states)).to(self.device))
+        with self._autocast():
+            actions = self.head.sample(
+                taps.to(self.precision), mask, state, torch.from_numpy(noise).to(self.device)
+            )
+        require(actions.isfinite().all(), "the policy gave actions that are not finite")
+        return self.embodiment.to_robot(self.action_scaler.restore(actions).cpu().numpy())
+
+    def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
+        """The backbone's taps, normalised: all that happens before the head's first weight."""
+        with self._autocast():
+            states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
+        states = plain_norm(states.float())
+        # A frozen backbone's taps are cached in float16. Rounding them here too gives the head
+        # the same values with the cache, without it, and in evaluation.
+        return Taps(states.half() if self.backbone.frozen else states, mask)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The training loss, summed over the batch's valid steps."""
+        taps, mask = batch.inputs if isinstance(batch.inputs, Taps) else self.encode(batch.inputs)
+        state = self.state_scaler.normalise(batch.state)
+        actions = self.action_scaler.normalise(batch.actions)
+        with self._autocast():
+            error = self.head.squared_error(
+                taps.to(self.precision), mask, state, actions, batch.noise, batch.time
+            )
+        return (error * batch.valid).sum()
+
+    def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, str]:
+        for key in ("images", "state", "instruction"):
+            require(key in observation, f"an observation needs '{key}'")
+        state = self.embodiment.state(observation["state"])
+        require(state.ndim == 1, f"'state' must be one row, not of shape {state.shape}")
+        images = self.embodiment.images(observation["images"])
+        return images, state, self.embodiment.instruction(observation["instruction"])
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16)
