@@ -7,14 +7,22 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError
-from transformers import PreTrainedModel
+from transformers.utils.logging import set_tqdm_hook
 
 from backbones.config import Source
 from octap.errors import OctapError, require
 
 # No pickled weights and no code: loading a model must not run anything that it supplies.
 MODEL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
+
+
+class _WhenSlow(tqdm):
+    """A download's bar, which stays away when the files are already there."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"delay": 2})
 
 
 def is_local(source: Source) -> bool:
@@ -31,7 +39,11 @@ def locate(source: Source) -> Path:
         return Path(source.path)
     try:
         folder = snapshot_download(
-            source.path, revision=source.revision, allow_patterns=MODEL_FILES, ignore_patterns="*/*"
+            source.path,
+            revision=source.revision,
+            allow_patterns=MODEL_FILES,
+            ignore_patterns="*/*",
+            tqdm_class=_WhenSlow,
         )
     except (OSError, HFValidationError) as error:
         reason = str(error).strip().splitlines()[0]
@@ -48,10 +60,10 @@ def model_files(source: Source) -> list[Path]:
     return [path for path in paths if any(fnmatch(path.name, kind) for kind in MODEL_FILES)]
 
 
-def load_model(auto_class: Any, folder: Path) -> PreTrainedModel:
+def load_model(auto_class: Any, folder: Path) -> Any:
     """Loads every tensor or fails: transformers alone would leave a missing one random."""
+    their_hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
     try:
-        model: PreTrainedModel
         model, found = auto_class.from_pretrained(
             folder,
             dtype=torch.float32,
@@ -62,6 +74,8 @@ def load_model(auto_class: Any, folder: Path) -> PreTrainedModel:
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise OctapError(f"cannot load {folder}: {str(error).splitlines()[0]}") from error
+    finally:
+        set_tqdm_hook(their_hook)
     for fault in ("missing", "unexpected", "mismatched"):
         names = sorted(map(str, found[f"{fault}_keys"]))
         require(not names, f"{folder} has {len(names)} {fault} tensors: {', '.join(names[:3])}")

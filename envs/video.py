@@ -32,7 +32,8 @@ def write_video(path: Path, frames: np.ndarray, fps: int, lossless: bool) -> Non
 
 def read_video(path: Path) -> list[np.ndarray]:
     with av.open(str(path)) as container:
-        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    return frames
 
 
 def read_frame(path: Path, number: int, fps: float) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors.torch import save_file
+from torch import Tensor
 from torch.optim import Optimizer
 
 from experiments.files import staged, write_json
@@ -27,7 +28,7 @@ class Position:
 
 def save_checkpoint(run: Path, policy: Policy, optimiser: Optimizer, position: Position) -> None:
     older = _saved(run)
-    names = {parameter: name for name, parameter in policy.named_parameters()}
+    names: dict[Tensor, str] = {parameter: name for name, parameter in policy.named_parameters()}
     moments = {
         f"{names[parameter]}/{key}": value
         for parameter, state in optimiser.state.items()

@@ -21,7 +21,7 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     data = replace(command.data, root=command.data.root or str(out / "data"))
     run = str(out / f"seed={command.seed}")
     shared = {entry.name: getattr(command, entry.name) for entry in fields(TrainCommand)}
-    training = TrainCommand(**shared | {"data": data, "out": run})
+    training = replace(TrainCommand(**shared), data=data, out=run)
 
     # Refuse now what a later stage would refuse minutes from now.
     earlier_run(training)

@@ -25,7 +25,7 @@ def digest_files(paths: Iterable[Path]) -> str:
     digests = []
     for path in paths:
         with path.open("rb") as file:
-            digests.append(file_digest(file, xxh3_128).hexdigest())  # type: ignore[arg-type]
+            digests.append(file_digest(file, xxh3_128).hexdigest())
     return digest(digests)
 
 

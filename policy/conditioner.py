@@ -47,5 +47,7 @@ class Conditioner(nn.Module):
         key, value = self.key_value(tokens.flatten(0, 1)).chunk(2, dim=-1)
         query = self.query(self.queries).expand(batch * count, -1, -1)
         keep = repeat(mask, "batch length -> (batch tap) length", tap=count)
-        conditions = self.norm(self.queries + self.out(attend(query, key, value, self.heads, keep)))
+        conditions: Tensor = self.norm(
+            self.queries + self.out(attend(query, key, value, self.heads, keep))
+        )
         return rearrange(conditions, "(batch tap) token width -> batch tap token width", tap=count)

@@ -7,7 +7,7 @@ observation alone, `clock` on the flow time alone, and `forward` on the noisy ac
 from typing import NamedTuple
 
 import torch
-from einops import rearrange, repeat
+from einops import rearrange
 from torch import Tensor, nn
 
 from policy.config import HeadConfig
@@ -76,7 +76,7 @@ class ActionDiT(nn.Module):
 
     def read(self, conditions: Tensor, state: Tensor) -> Context:
         """conditions (batch, tap, token, width) and state (batch, state_width)."""
-        prefix = repeat(self.planning, "token width -> batch token width", batch=len(state))
+        prefix = self.planning.expand(len(state), -1, -1)
         if self.state_encoder is not None:
             prefix = torch.cat([self.state_encoder(state)[:, None], prefix], dim=1)
         if self.config.positions == "all":

@@ -34,7 +34,7 @@ def draw_success(scores: Sequence[Score], path: Path) -> None:
     splits = sorted({score.split for score in scores}, key=split_order)
     figure = Figure(figsize=(8, 3 + 0.2 * len(conditions)))
     axes, width = figure.subplots(), 0.7 / len(conditions)
-    bars = []
+    bars: list[Any] = []
     for number, condition in enumerate(conditions):
         found = {s.split: s.estimate for s in scores if s.condition == condition and s.estimate}
         success, low, high = np.reshape(list(found.values()), (-1, 3)).T

@@ -153,6 +153,6 @@ def _add_fixtures(spec: mujoco.MjSpec) -> None:
             )
     for index in range(CLUTTER):
         body = spec.worldbody.add_body(name=f"clutter{index}", mocap=True)
-        size = np.roll([0.025, 0.015, 0.01], index)
+        size = np.roll([0.025, 0.015, 0.01], index).tolist()
         kind = Geom.mjGEOM_BOX if index % 2 else Geom.mjGEOM_ELLIPSOID
         body.add_geom(type=kind, size=size, pos=[0, 0, size[2]])

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+
+import pytest
+
+from experiments.options import Options
+
+TRAIN = ["backbone=dinov2_small", "data.root=d", "out=o"]
+
+
+def job(*arguments):
+    [only] = Options("train").jobs([*TRAIN, *arguments])
+    return only
+
+
+def test_the_defaults_are_the_papers():
+    config = job().config
+    train, head = config.train, config.policy
+    assert (train.updates, train.batch_size, train.repeats) == (40_000, 1280, 2)
+    assert (train.lr, train.backbone_lr, train.final_lr) == (1e-4, 1e-5, 5e-7)
+    assert (train.warmup * train.updates, train.betas) == (2000, [0.95, 0.999])
+    assert (head.horizon, head.euler_steps, head.dropout) == (16, 4, 0.2)
+    assert (config.backbone.mode, config.data.stride) == ("finetune", 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["café", "the robot's mug", "mug, car", "${oc.env:HOME}", "1e3", "a=b"]
+)
+def test_paths_arrive_as_typed(text):
+    config = job(f"out={text}", f"backbone.model.path={text}").config
+    assert config.out == config.backbone.model.path == text
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("train.update=5", "did you mean 'train.updates'"),
+        ("updates=5", "did you mean 'train.updates'"),
+        ("+typo=1", "unknown option 'typo'"),
+        ("eval.episodes=5", "unknown option"),
+        ("backbone=dinov2", "did you mean 'dinov2_small'"),
+        ("train.updates=many", "train.updates"),
+        ("train.updates=0", "at least 1"),
+        ("train.lr=nan", "train.lr"),
+        ("train.betas=a,b", "train.betas"),
+        ("policy.width=1000", "multiple of policy.heads"),
+        ("backbone.mode=lazy", "frozen or finetune"),
+        ("seed=0,1", "add -m"),
+        ("seed", "key=value"),
+        ("out=", "needs out="),
+    ],
+)
+def test_a_mistake_gets_one_line(refusal, argument, message):
+    said = refusal("train", *TRAIN, argument)
+    assert message in said and said.count("\n") == 1
+
+
+def test_a_mistake_is_found_before_torch_is_imported():
+    code = (
+        "import sys, experiments.cli as c; c.main(['demo', 'x=1']); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_changes_do_not_depend_on_spelling():
+    assert job("train.lr=0.0001", "policy=paper").changes == job().changes
+    assert job("policy=small", "train=paper", "train.lr=1e-3").changes == job().changes | {
+        "policy": "small",
+        "train": "paper",
+        "train.lr": 0.001,
+    }
+
+
+def test_a_sweep_gives_each_run_a_folder():
+    jobs = Options("train").jobs([*TRAIN, "seed=range(2)", "policy=small,paper"], multirun=True)
+    assert {(j.config.out, j.config.seed, j.config.policy.width) for j in jobs} == {
+        (f"o/policy={name},seed={seed}", seed, width)
+        for name, width in (("small", 32), ("paper", 1024))
+        for seed in (0, 1)
+    }
+
+
+def test_a_users_own_group_files(tmp_path):
+    folder = tmp_path / "my conf, café"
+    for group, text in [
+        ("backbone", "name: mine\nfamily: vlm\nmodel: {path: me/mine}\n"),
+        ("policy", "defaults: [paper]\nwidth: 256\n"),
+    ]:
+        (folder / group).mkdir(parents=True)
+        (folder / group / "mine.yaml").write_text(text)
+    [mine] = Options("train", folder).jobs([*TRAIN, "backbone=mine", "policy=mine"])
+    assert (mine.config.backbone.model.path, mine.config.policy.width) == ("me/mine", 256)
+    assert mine.changes["policy"] == "mine"
+
+
+@pytest.mark.parametrize("command", ["demo", "collect", "train", "eval", "report"])
+def test_help(octap, capsys, command):
+    octap(command, "--help")
+    assert capsys.readouterr().out.startswith(f"usage: octap {command} ")
