@@ -44,7 +44,9 @@ def tiny_models(tmp_path_factory):
     hf.Dinov2Model(dino).save_pretrained(vision)
     hf.BitImageProcessor().save_pretrained(vision)
     vocabulary = f"[PAD] [UNK] [CLS] [SEP] [MASK] {WORDS}".split()
-    bert = hf.BertConfig(len(vocabulary), num_hidden_layers=1, intermediate_size=16, **size)
+    bert = hf.BertConfig(
+        vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16, **size
+    )
     hf.BertModel(bert).save_pretrained(text)
     hf.BertTokenizer({word: i for i, word in enumerate(vocabulary)}).save_pretrained(text)
     return vision, text

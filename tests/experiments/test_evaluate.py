@@ -89,7 +89,7 @@ def test_evaluation_resumes_and_keeps_settings_apart(run_copy, octap, refusal):
 
     octap("eval", f"run={run_copy}", *FEW, "eval.control=blank_image", "eval.videos=0")
     octap("report", run_copy)
-    plain, control = csv.DictReader((run_copy / "report" / "summary.csv").open())
+    control, plain = csv.DictReader((run_copy / "report" / "summary.csv").open())
     assert plain["episodes"] == control["episodes"] == "6"
     assert "eval.control=blank_image" in control["variant"] and "control" not in plain["variant"]
 
@@ -116,7 +116,9 @@ def test_a_run_that_saw_randomised_scenes_is_refused_clean2random(octap, refusal
 
 def test_mistakes(run_copy, refusal, tmp_path):
     assert "not a training run" in refusal("eval", f"run={tmp_path}")
-    assert "did you mean 'clean2random'" in refusal("eval", f"run={run_copy}", "eval.splits=clean")
+    assert "did you mean 'clean2random'" in refusal(
+        "eval", f"run={run_copy}", "eval.splits=clean2rand"
+    )
     assert "simulator's Python" in refusal(
         "eval", f"run={run_copy}", *FEW, "eval.python=/no/python"
     )

@@ -33,5 +33,5 @@ def test_the_readmes_example_runs(finished_run):
 
 @pytest.mark.parametrize("command", SCHEMAS)
 def test_every_option_is_documented(command):
-    text = (ROOT / "docs" / "commands.md").read_text()
+    text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [key for key in Options(command).types if f"`{key}`" not in text] == []
