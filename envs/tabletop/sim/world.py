@@ -50,6 +50,8 @@ def build_model() -> mujoco.MjModel:
     spec.option.timestep = 0.004
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.density = spec.option.viscosity = 0
+    # With one contact point for each pair, a prism or cylinder rocks for ever on a flat floor.
+    spec.option.enableflags |= mujoco.mjtEnableBit.mjENBL_MULTICCD
     _simplify_looks(spec)
     _add_servos(spec)
     _add_objects(spec)
