@@ -1,39 +1,38 @@
 """The contract that every backbone keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from backbones.config import BackboneConfig
-from octap.errors import require
-
-TAPS = 8
+from backbones.taps import Taps, capture, tap_blocks
+from octap.errors import OctapError
 
 # Images (batch, view, height, width, 3) as RGB bytes, and an instruction each → model inputs.
 type Prepare = Callable[[np.ndarray, Sequence[str]], dict[str, Tensor]]
 
 
-class Taps(NamedTuple):
-    states: Tensor  # (batch, tap, length, width)
-    mask: Tensor  # (batch, length); false on padding
+class Outline(NamedTuple):
+    model: nn.Module  # with random weights, or none on the meta device
+    depth: int
+    width: int
 
 
-def tap_blocks(depth: int) -> list[int]:
-    """The zero-based blocks at evenly spaced depths, the first and the last among them."""
-    require(depth >= TAPS, f"a backbone needs at least {TAPS} blocks, and this one has {depth}")
-    return [round(tap * (depth - 1) / (TAPS - 1)) for tap in range(TAPS)]
+class Answer(NamedTuple):
+    text: str  # with its special tokens, less the one that ends it
+    finished: bool  # false if the limit on tokens cut it off
 
 
 class Backbone(nn.Module, ABC):
-    """Turns images and instructions into the raw outputs of eight of its blocks.
+    """Turns images and instructions into the raw outputs of some of its blocks.
 
     A family sets `width` and `prepare`, and implements `blocks` and `forward`. `prepare` runs on
-    the CPU in loader workers, so it must be picklable and hold no weights.
+    the CPU in loader workers, so it must be picklable and hold no weights. A family leaves its
+    model's weights random when `random` is true.
     """
 
     width: int
@@ -49,40 +48,57 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
-        """The taps for what `prepare` returned. `tapping` collects them."""
+        """The taps for what `prepare` returned. `capture` collects them."""
 
     def tunable(self) -> list[nn.Module]:
         """The parts that fine-tuning trains."""
         return [self.blocks()]
+
+    def vision_parts(self) -> list[nn.Module]:
+        """What `train_vision` trains as well."""
+        raise OctapError(
+            f"{self.config.name} has no separate vision tower for backbone.train_vision"
+        )
+
+    def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
+        """Called before training with its instructions, and a cache folder to keep work in."""
+
+    @classmethod
+    def outline(cls, architecture: dict[str, Any]) -> Outline:
+        """The model that a checkpoint's `config.json` describes."""
+        raise NotImplementedError
 
     @property
     def depth(self) -> int:
         return len(self.blocks())
 
     @property
-    def tapped(self) -> list[int]:
-        return tap_blocks(self.depth)
+    def tapped(self) -> list[list[int]]:
+        return tap_blocks(self.depth, self.config.taps, self.config.tap_choice)
 
     @property
     def frozen(self) -> bool:
         return self.config.mode == "frozen"
 
+    @property
+    def random(self) -> bool:
+        return self.config.init == "random"
+
+    def capture(self, run: Callable[[], Any]) -> Tensor:
+        """The taps (batch, tap, length, width) of the forward pass that `run` makes."""
+        return capture(self.blocks(), self.tapped, run)
+
     def train(self, mode: bool = True) -> Self:
         # A checkpoint's own dropout rates would regularise some backbones and not others.
         return super().train(False)
 
-    @contextmanager
-    def tapping(self) -> Iterator[list[Tensor]]:
-        """Collects the tapped blocks' outputs, shallowest first.
 
-        Hooks see the last block before the final norm, which `hidden_states` does not.
-        """
-        outputs: list[Tensor] = []
+class Speaker(Backbone):
+    """A backbone that can also answer in words, until `mute` frees its vocabulary head."""
 
-        def keep(_module: nn.Module, _inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
-            outputs.append(output if torch.is_tensor(output) else output[0])
+    @abstractmethod
+    def answer(self, image: np.ndarray, question: str, max_tokens: int) -> Answer:
+        """Greedy decoding. The question is taken as it is, control tokens included."""
 
-        with ExitStack() as hooks:
-            for index in self.tapped:
-                hooks.enter_context(self.blocks()[index].register_forward_hook(keep))
-            yield outputs
+    @abstractmethod
+    def mute(self) -> None: ...

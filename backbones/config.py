@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from octap.errors import require
+from octap.errors import require, require_choices
+
+CHOICES = {
+    "mode": ("frozen", "lora", "finetune"),
+    "init": ("pretrained", "random"),
+    "tap_choice": ("depth", "last", "final", "bin_means"),
+}
 
 
 @dataclass
@@ -19,12 +25,29 @@ class BackboneConfig:
     name: str  # what records and reports call it
     family: str  # the class that loads it: see `backbones.registry`
     model: Source
-    mode: str  # "frozen" or "finetune"
     text_model: Source | None = None  # for a model that reads no text itself
-    processor: dict[str, Any] = field(default_factory=dict)  # overrides of its image processor
+    processor: dict[str, Any] = field(default_factory=dict)  # how pictures are prepared
+    taps: int = 8
+    tap_choice: str = "depth"
+    mode: str = "frozen"
+    init: str = "pretrained"
+    train_vision: bool = False
+    lora_rank: int = 16
+    gradient_checkpointing: bool = False
 
     def __post_init__(self) -> None:
-        require(self.mode in ("frozen", "finetune"), "backbone.mode must be frozen or finetune")
+        require_choices("backbone.", self, CHOICES)
+        require(self.taps >= 1, "backbone.taps must be at least 1")
+        require(self.lora_rank >= 1, "backbone.lora_rank must be at least 1")
+        # A setting that did nothing would still name a variant, and pass for an ablation.
+        require(
+            self.mode != "frozen" or not self.train_vision,
+            "backbone.train_vision needs backbone.mode=finetune or lora",
+        )
+        require(
+            self.mode == "lora" or self.lora_rank == BackboneConfig.lora_rank,
+            "backbone.lora_rank needs backbone.mode=lora",
+        )
 
     def sources(self) -> dict[str, Source]:
         """Every pretrained model that the backbone loads, by the name of its setting."""

@@ -1,105 +1,99 @@
-"""Finds a pretrained model's files, and loads them strictly."""
+"""Loads pretrained files strictly: a tensor that does not fit is an error, never left random."""
 
-from fnmatch import fnmatch
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from transformers import AutoConfig
 from transformers.utils.logging import set_tqdm_hook
 
-from backbones.config import Source
 from octap.errors import OctapError, require
 
-# No pickled weights and no code: loading a model must not run anything that it supplies.
-MODEL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
 
-
-class _WhenSlow(tqdm):
-    """A download's bar, which stays away when the files are already there."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"delay": 2})
-
-
-def is_local(source: Source) -> bool:
-    return Path(source.path).expanduser().is_dir()
-
-
-def locate(source: Source) -> Path:
-    """The folder with the model's files, downloaded if need be.
-
-    Pins `source` to what was found: a hub id to its commit, a folder to its absolute path.
-    """
-    if is_local(source):
-        source.path = str(Path(source.path).expanduser().resolve())
-        return Path(source.path)
-    try:
-        folder = snapshot_download(
-            source.path,
-            revision=source.revision,
-            allow_patterns=MODEL_FILES,
-            ignore_patterns="*/*",
-            tqdm_class=_WhenSlow,
-        )
-    except (OSError, HFValidationError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise OctapError(
-            f"'{source.path}' is not a folder, and could not be downloaded from the Hugging Face "
-            f"hub ({reason})\nCheck the name and the network; a gated model needs `hf auth login`."
-        ) from error
-    source.revision = Path(folder).name
-    return Path(folder)
-
-
-def model_files(source: Source) -> list[Path]:
-    paths = sorted(locate(source).iterdir())
-    return [path for path in paths if any(fnmatch(path.name, kind) for kind in MODEL_FILES)]
-
-
-def load_model(auto_class: Any, folder: Path) -> Any:
-    """Loads every tensor or fails: transformers alone would leave a missing one random."""
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Turns what libraries raise for damaged or foreign files into one line."""
     their_hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
     try:
+        yield
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise OctapError(f"cannot load {folder}: {type(error).__name__}: {reason}") from error
+    finally:
+        set_tqdm_hook(their_hook)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+    return content
+
+
+def load_model(auto_class: Any, folder: Path, random: bool = False) -> Any:
+    """A transformers model in its stored precision, or its architecture with random weights."""
+    with reading(folder):
+        if random:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
         model, found = auto_class.from_pretrained(
             folder,
-            dtype=torch.float32,
+            dtype="auto",
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # reported below, with the others
         )
-    except (OSError, ValueError, SafetensorError) as error:
-        raise OctapError(f"cannot load {folder}: {str(error).splitlines()[0]}") from error
-    finally:
-        set_tqdm_hook(their_hook)
-    for fault in ("missing", "unexpected", "mismatched"):
-        names = sorted(map(str, found[f"{fault}_keys"]))
-        require(not names, f"{folder} has {len(names)} {fault} tensors: {', '.join(names[:3])}")
+    tied = getattr(model.config.get_text_config(), "tie_word_embeddings", False)
+    if "lm_head.weight" in found["missing_keys"] and tied:
+        # transformers reads this flag at the config's top level, and older files nest it.
+        model.lm_head.weight = model.get_input_embeddings().weight
+        found["missing_keys"].remove("lm_head.weight")
+    _require_fit(folder, {f: found[f"{f}_keys"] for f in ("missing", "unexpected", "mismatched")})
     return model
 
 
+def read_tensors(folder: Path, stem: str = "model") -> dict[str, Tensor]:
+    """A safetensors checkpoint, whole or in shards, mapped into memory rather than read."""
+    index, files = folder / f"{stem}.safetensors.index.json", {f"{stem}.safetensors"}
+    with reading(folder):
+        if index.exists():
+            files = set(read_json(index)["weight_map"].values())
+        shards = [load_file(folder / Path(file).name) for file in sorted(files)]
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
+
+
+def assign_tensors(model: nn.Module, tensors: Mapping[str, Tensor], folder: Path) -> None:
+    """Gives a model built without weights exactly these tensors."""
+    wanted = model.state_dict()
+    shared = wanted.keys() & tensors.keys()
+    faults = {
+        "missing": wanted.keys() - shared,
+        "unexpected": tensors.keys() - shared,
+        "mismatched": {name for name in shared if wanted[name].shape != tensors[name].shape},
+    }
+    _require_fit(folder, faults)
+    model.load_state_dict(tensors, assign=True)
+
+
 def load_processor(auto_class: Any, folder: Path) -> Any:
-    try:
-        return auto_class.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise OctapError(f"cannot load {folder}: {str(error).splitlines()[0]}") from error
+    with reading(folder):
+        processor = auto_class.from_pretrained(folder, trust_remote_code=False)
+    return processor
 
 
-def check_overrides(image_processor: Any, overrides: dict[str, Any]) -> None:
+def check_overrides(overrides: Mapping[str, Any], known: Collection[str]) -> None:
     """transformers ignores a setting that it does not know."""
-    known = image_processor.valid_kwargs.__annotations__
     for key in overrides:
         require(key in known, f"backbone.processor.{key} is not a setting of this image processor")
 
 
-def check_plain_text(tokenizer: Any, instruction: str) -> None:
-    """A control token inside an instruction would be obeyed instead of read."""
-    for token in tokenizer.all_special_tokens:
-        require(
-            token not in instruction,
-            f"the instruction {instruction!r} holds the backbone's control token {token}",
-        )
+def _require_fit(folder: Path, faults: Mapping[str, Collection[Any]]) -> None:
+    for fault, found in faults.items():
+        names = sorted(map(str, found))
+        require(not names, f"{folder} has {len(names)} {fault} tensors: {', '.join(names[:3])}")

@@ -1,25 +1,96 @@
 """Builds a backbone from its settings. The named entries are the files in `conf/backbone/`."""
 
 from copy import deepcopy
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 
-from backbones.base import Backbone
+import numpy as np
+from huggingface_hub.errors import StrictDataclassError
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from backbones.base import Backbone, Speaker
 from backbones.config import BackboneConfig
-from backbones.vision_text import VisionWithText
-from backbones.vlm import VisionLanguageModel
-from octap.errors import require
+from backbones.taps import tap_blocks
+from octap.errors import OctapError, require
 
-FAMILIES: dict[str, type[Backbone]] = {"vlm": VisionLanguageModel, "vision_text": VisionWithText}
+ENTRY_POINTS = "octap.backbones"
+
+# Imported on use, since diffusers alone takes seconds.
+FAMILIES = {
+    "vlm": "backbones.vlm:VisionLanguageModel",
+    "vision_text": "backbones.vision_text:VisionWithText",
+    "groundingpi": "backbones.moonvit.groundingpi:GroundingPI",
+    "locate_anything": "backbones.moonvit.locate_anything:LocateAnything",
+    "wan": "backbones.video.wan:Wan",
+    "cosmos": "backbones.video.cosmos:Cosmos",
+}
+
+
+def family(name: str) -> type[Backbone]:
+    """One of ours, or one that an installed package offers. No other name is ever imported."""
+    known = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+    known |= {key: EntryPoint(key, target, ENTRY_POINTS) for key, target in FAMILIES.items()}
+    require(name in known, f"backbone.family must be one of {', '.join(known)}, not '{name}'")
+    found: type[Backbone] = known[name].load()
+    return found
 
 
 def build_backbone(config: BackboneConfig) -> Backbone:
-    """The pretrained backbone, with gradients on for exactly the parts that its mode trains."""
-    require(
-        config.family in FAMILIES,
-        f"backbone.family must be one of {', '.join(FAMILIES)}, not '{config.family}'",
-    )
-    backbone = FAMILIES[config.family](deepcopy(config))
-    backbone.requires_grad_(False).eval()
-    if not backbone.frozen:
-        for part in backbone.tunable():
-            part.requires_grad_(True)
+    """The backbone, with gradients on for exactly the parts that its settings train.
+
+    Weights keep their stored precision: `hardware.place` makes the model ready to run.
+    """
+    backbone = _load(config)
+    if isinstance(backbone, Speaker):
+        backbone.mute()
+    if config.mode == "lora":
+        _add_lora(backbone)
+    trained = backbone.tunable() if config.mode == "finetune" else []
+    for part in trained + (backbone.vision_parts() if config.train_vision else []):
+        part.requires_grad_(True)
+    if config.gradient_checkpointing:
+        # The libraries' own switch works only in training mode, which would turn dropout on.
+        for block in backbone.blocks():
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    return backbone.eval()
+
+
+def build_speaker(config: BackboneConfig) -> Speaker:
+    require(config.init == "pretrained", "a model with random weights has no answers to give")
+    backbone = _load(config)
+    if not isinstance(backbone, Speaker):
+        raise OctapError(f"{config.name} cannot answer in words")
+    return backbone.eval()
+
+
+def _load(config: BackboneConfig) -> Backbone:
+    if config.text_model and config.family in FAMILIES:
+        require(config.family == "vision_text", f"{config.name} takes no backbone.text_model")
+    backbone = family(config.family)(deepcopy(config)).requires_grad_(False)
+    tap_blocks(backbone.depth, config.taps, config.tap_choice)  # too few blocks fail here
+    _try_preparing(backbone)
     return backbone
+
+
+def _try_preparing(backbone: Backbone) -> None:
+    picture = np.zeros((1, 1, 224, 224, 3), np.uint8)
+    try:
+        red, blue = (backbone.prepare(picture, [f"lift the {c} cube"]) for c in ("red", "blue"))
+    except (TypeError, ValueError, RuntimeError, StrictDataclassError) as error:
+        reason = " ".join(str(error).split())
+        raise OctapError(f"cannot prepare a picture; check backbone.processor: {reason}") from error
+    # Without its files, transformers builds an empty tokenizer that reads every word as unknown.
+    require(
+        not all(red[name].equal(blue[name]) for name in red),
+        f"{backbone.config.name} cannot tell two instructions apart; is its tokenizer missing?",
+    )
+
+
+def _add_lora(backbone: Backbone) -> None:
+    """On every linear layer of the tapped blocks."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    blocks, rank = backbone.blocks(), backbone.config.lora_rank
+    linear = [name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear), blocks)

@@ -1,30 +1,32 @@
 """A vision-only transformer, with a text encoder's tokens appended to each of its taps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
 
-from backbones import pretrained
-from backbones.base import TAPS, Backbone, Taps
+from backbones import hub, pretrained
+from backbones.base import Backbone, Outline
 from backbones.config import BackboneConfig
+from backbones.taps import Taps
+from backbones.tokens import PlainText
 from octap.errors import OctapError, require
 
 
-@dataclass(frozen=True)
 class PixelsAndTokens:
-    image_processor: Any
-    overrides: dict[str, Any]
-    tokenizer: Any
+    def __init__(self, vision: Path, text: Path, overrides: dict[str, Any]) -> None:
+        self.image_processor = pretrained.load_processor(AutoImageProcessor, vision)
+        pretrained.check_overrides(overrides, self.image_processor.valid_kwargs.__annotations__)
+        self.tokenizer = pretrained.load_processor(AutoTokenizer, text)
+        self.overrides, self.plain = overrides, PlainText(self.tokenizer)
 
     def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
-        for text in set(instructions):
-            pretrained.check_plain_text(self.tokenizer, text)
+        self.plain.check(instructions)
         pictures = rearrange(torch.from_numpy(images), "batch view h w rgb -> (batch view) rgb h w")
         pixels = self.image_processor(
             pictures, input_data_format="channels_first", return_tensors="pt", **self.overrides
@@ -46,18 +48,20 @@ class VisionWithText(Backbone):
         super().__init__(config)
         if config.text_model is None:
             raise OctapError("the vision_text family needs backbone.text_model")
-        vision, text = pretrained.locate(config.model), pretrained.locate(config.text_model)
-        self.vision: Any = pretrained.load_model(AutoModel, vision)
+        vision, text = hub.locate(config.model), hub.locate(config.text_model)
+        self.vision: Any = pretrained.load_model(AutoModel, vision, self.random)
         self.text: Any = pretrained.load_model(AutoModel, text)
         self.width = self.vision.config.hidden_size
         require(
             self.text.config.hidden_size == self.width,
             f"backbone.text_model must be {self.width} wide, as backbone.model is",
         )
-        image_processor = pretrained.load_processor(AutoImageProcessor, vision)
-        pretrained.check_overrides(image_processor, config.processor)
-        tokenizer = pretrained.load_processor(AutoTokenizer, text)
-        self.prepare = PixelsAndTokens(image_processor, config.processor, tokenizer)
+        self.prepare = PixelsAndTokens(vision, text, config.processor)
+
+    @classmethod
+    def outline(cls, architecture: dict[str, Any]) -> Outline:
+        config = AutoConfig.for_model(**architecture)
+        return Outline(AutoModel.from_config(config), config.num_hidden_layers, config.hidden_size)
 
     def blocks(self) -> nn.ModuleList:
         depth = self.vision.config.num_hidden_layers
@@ -66,14 +70,12 @@ class VisionWithText(Backbone):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         pixels, has_word = inputs["pixel_values"], inputs["attention_mask"]
-        with self.tapping() as outputs:
-            self.vision(pixels.flatten(0, 1))
         seen = rearrange(
-            outputs,
-            "tap (batch view) token width -> batch tap (view token) width",
+            self.capture(lambda: self.vision(pixels.flatten(0, 1))),
+            "(batch view) tap token width -> batch tap (view token) width",
             batch=len(pixels),
         )
         words = self.text(inputs["input_ids"], attention_mask=has_word).last_hidden_state
-        words = repeat(words, "batch token width -> batch tap token width", tap=TAPS)
+        words = repeat(words, "batch token width -> batch tap token width", tap=seen.shape[1])
         mask = nn.functional.pad(has_word.bool(), (seen.shape[2], 0), value=True)
         return Taps(torch.cat([seen, words], dim=2), mask)

@@ -1,9 +1,9 @@
 defaults:
   - demo_schema
-  - backbone: dinov2_small
   - benchmark: tabletop
   - policy: small
   - train: ${policy}
+  - backbone: dinov2_small
   - eval: default
   - _self_
 

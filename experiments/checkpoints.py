@@ -38,7 +38,7 @@ def save_checkpoint(run: Path, policy: Policy, optimiser: Optimizer, position: P
         write_json(
             draft / "checkpoint.json", {"format_version": FORMAT_VERSION, **asdict(position)}
         )
-        storage.save_weights(policy, draft / storage.WEIGHTS)
+        policy.save_weights(draft)
         save_file(moments, draft / "optimiser.safetensors")
     for folder in older:
         shutil.rmtree(folder)
@@ -49,7 +49,7 @@ def restore_checkpoint(run: Path, policy: Policy, optimiser: Optimizer) -> Posit
     if not (saved := _saved(run)):
         return Position()
     position = Position(**read_versioned(saved[-1] / "checkpoint.json", FORMAT_VERSION))
-    storage.load_weights(policy, saved[-1] / storage.WEIGHTS)
+    policy.load_weights(saved[-1])
     for label, value in storage.read_tensors(saved[-1] / "optimiser.safetensors").items():
         name, key = label.split("/")
         optimiser.state[policy.get_parameter(name)][key] = value.to(policy.device, copy=True)

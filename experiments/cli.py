@@ -21,6 +21,12 @@ COMMANDS = {
     "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
     "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
     "report": ("FOLDER", "turn every episodes.jsonl under a folder into FOLDER/report"),
+    "backbones": ("format=table", "list the backbones with their sizes and licences"),
+    "doctor": ("backbone=NAME", "check this machine, or a backbone's weights"),
+    "ground": (
+        "image=FILE query=TEXT",
+        "draw GroundingPI's boxes or points on a picture or a folder",
+    ),
 }
 
 
@@ -47,7 +53,7 @@ def _dispatch(argv: list[str]) -> None:
     line = parser.parse_intermixed_args(argv)
     if line.command is None:
         print("usage: octap COMMAND [key=value ...]\n")
-        print(*(f"  {name:9}{does}" for name, (_, does) in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:11}{does}" for name, (_, does) in COMMANDS.items()), sep="\n")
         print("\n`octap COMMAND --help` lists a command's options.")
         return
 
@@ -61,7 +67,7 @@ def _dispatch(argv: list[str]) -> None:
     elif options:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
         for job in options.jobs(line.arguments, line.multirun):
-            _run(line.command, job)
+            _run(options, job)
     elif len(line.arguments) != 1:
         raise OctapError("usage: octap report FOLDER")
     else:
@@ -70,7 +76,8 @@ def _dispatch(argv: list[str]) -> None:
         report(Path(line.arguments[0]).expanduser())
 
 
-def _run(command: str, job: "Job") -> None:
+def _run(options: "Options", job: "Job") -> None:
+    command = options.command
     if command == "collect":
         from experiments.collect import collect
 
@@ -83,6 +90,18 @@ def _run(command: str, job: "Job") -> None:
         from experiments.evaluate import evaluate
 
         evaluate(job.config, job.changes)
+    elif command == "backbones":
+        from experiments.list_backbones import list_backbones
+
+        list_backbones(job.config, options.config_dir)
+    elif command == "doctor":
+        from experiments.doctor import doctor
+
+        doctor(job.config, options.card(job.config.backbone.name) if job.config.backbone else {})
+    elif command == "ground":
+        from experiments.ground import ground
+
+        ground(job.config)
     else:
         from experiments.demo import demo
 
@@ -91,7 +110,7 @@ def _run(command: str, job: "Job") -> None:
 
 def _print_help(command: str, options: "Options | None") -> None:
     example, does = COMMANDS[command]
-    print(f"usage: octap {command} {example}\n\n{does.capitalize()}.")
+    print(f"usage: octap {command} {example}\n\n{does[0].upper()}{does[1:]}.")
     if options is None:
         return
     print("\n  -m                sweep over comma-separated values")

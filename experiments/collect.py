@@ -27,7 +27,7 @@ def collect(command: CollectCommand) -> None:
     tasks = chosen(
         "task", benchmark.tasks if config.tasks is None else config.tasks, benchmark.tasks
     )
-    recipe = asdict(config) | {"tasks": tasks}
+    recipe = asdict(config) | {"tasks": tasks, "version": benchmark.version}
     del recipe["workers"]
     with exclusive(out.with_name(f".{out.name}.lock"), out):
         if (out / RECIPE).exists():

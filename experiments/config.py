@@ -9,6 +9,7 @@ from math import inf
 from omegaconf import MISSING
 
 from backbones.config import BackboneConfig
+from backbones.grounding import TASKS
 from octap.errors import require
 from policy.config import HeadConfig
 
@@ -128,6 +129,14 @@ class EvalConfig:
         require_known("eval.control", self.control, CONTROLS)
 
 
+@dataclass(kw_only=True)
+class PrintsTable:
+    format: str = "table"
+
+    def __post_init__(self) -> None:
+        require_known("format", self.format, ("table", "json"))
+
+
 @dataclass
 class CollectCommand:
     benchmark: BenchmarkConfig
@@ -149,16 +158,54 @@ class TrainCommand:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295")
+        require(
+            self.data.stride <= self.policy.horizon,
+            "data.stride cannot exceed policy.horizon: some actions would never be trained on",
+        )
 
 
 @dataclass
-class EvalCommand:
+class EvalCommand(PrintsTable):
     eval: EvalConfig
     device: str = "auto"
     run: str = ""
 
 
 @dataclass
-class DemoCommand(TrainCommand):
+class DemoCommand(TrainCommand, PrintsTable):
     collect: CollectConfig = field(default_factory=CollectConfig)
     eval: EvalConfig = MISSING
+
+    def __post_init__(self) -> None:
+        TrainCommand.__post_init__(self)
+        PrintsTable.__post_init__(self)
+
+
+@dataclass
+class DoctorCommand(PrintsTable):
+    policy: HeadConfig
+    backbone: BackboneConfig | None = None
+    conformance: bool = False
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.backbone or not self.conformance, "conformance=true needs backbone=NAME")
+
+
+@dataclass
+class GroundCommand(PrintsTable):
+    backbone: BackboneConfig
+    image: str = ""
+    query: str = ""
+    task: str = "boxes"
+    max_tokens: int = 4096
+    device: str = "auto"
+    precision: str = "auto"
+    out: str = "runs/ground"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_known("task", self.task, TASKS)
+        _at_least("", self, max_tokens=1)

@@ -1,12 +1,15 @@
-"""Messages and progress bars, on standard error."""
+"""Messages and progress bars on standard error, and tables on standard output."""
 
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Column, Table
 
 LOG_EVERY = 30  # seconds between progress lines, where the output is a file
 
@@ -15,6 +18,35 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def say(message: str) -> None:
     console.print(message)
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], form: str) -> None:
+    """`form` is "table", or "json" for a list of objects and nothing else."""
+    if form == "json":
+        print(json.dumps(rows, indent=2))
+        return
+    table = Table(*(Column(name, overflow="fold") for name in rows[0]), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(_cell, row.values()))
+    output = Console(markup=False, highlight=False, emoji=False)
+    if not output.is_terminal:
+        output.width = 10_000  # in a pipe, a row is a line
+    output.print(table)
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "NO"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.1f}"
+        case list():
+            return " ".join(map(_cell, value))
+    return str(value)
 
 
 class Progress:
@@ -29,6 +61,11 @@ class Progress:
             self.logged, task = time.monotonic(), self.display.tasks[0]
             left = "?" if task.time_remaining is None else timedelta(seconds=task.time_remaining)
             say(f"{task.description} {task.completed}/{task.total}, {left} left {note}".rstrip())
+
+    def track[T](self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.advance()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from backbones.hardware import pick_device, pick_dtype
 from envs.registry import get_benchmark
 from experiments.collect import collect
 from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand
@@ -12,7 +13,6 @@ from experiments.console import say
 from experiments.evaluate import evaluate, plan_episodes
 from experiments.report.page import report
 from experiments.train import earlier_run, train
-from policy.hardware import pick_device, pick_dtype
 
 
 def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
@@ -28,7 +28,8 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     for precision in (command.train.precision, command.eval.precision):
         pick_dtype(precision, pick_device(command.device))
     benchmark = get_benchmark(command.benchmark.name)
-    plan_episodes(benchmark, replace(command.eval, episodes=1), list(benchmark.tasks), False)
+    tasks = command.collect.tasks or list(benchmark.tasks)
+    plan_episodes(benchmark, replace(command.eval, episodes=1), tasks, command.collect.randomised)
 
     def section(key: str) -> str:
         return key.partition(".")[0]
@@ -36,7 +37,7 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     collect(CollectCommand(command.benchmark, command.collect, data.root))
     train(training, {k: v for k, v in changes.items() if section(k) not in ("collect", "eval")})
     evaluate(
-        EvalCommand(command.eval, command.device, run),
+        EvalCommand(command.eval, command.device, run, format=command.format),
         {k: v for k, v in changes.items() if section(k) == "eval"},
     )
     report(out)

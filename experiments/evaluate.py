@@ -1,36 +1,53 @@
 """`octap eval`: a run's policy in closed loop, one record for each episode."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
+from backbones import hardware
 from envs.benchmark import Benchmark, Episode
 from envs.registry import get_benchmark
 from envs.video import write_video
 from envs.workers import start_workers
 from experiments.config import EvalCommand, EvalConfig, chosen, usable_cores
-from experiments.console import progress, say
-from experiments.files import append_line, digest, digest_files, exclusive, staged, write_lines
+from experiments.console import print_table, progress, say
+from experiments.files import append_line, digest, exclusive, staged, write_lines
 from experiments.records import FORMAT_VERSION, RECORDS, Record, read_records
-from experiments.report.summary import as_table, summarise
+from experiments.report.summary import Score, as_row, summarise
 from experiments.rollouts import Rollout, play
-from experiments.runs import Run, bearing, label
+from experiments.runs import Run, bearing, digest_policy, find_runs, label
 from octap.errors import require
-from policy import storage
 from policy.policy import Policy
 
 
 def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
+    """Evaluates a run, or every run under a folder."""
+    top = Path(command.run)
+    runs = find_runs(top)
+    require(runs, f"{top} is not a training run, and holds none")
+    for place in runs:
+        require(
+            (place / "policy").is_dir(),
+            f"{place} has not finished training; repeat its `octap train` command",
+        )
+    rows = [
+        ({} if place == top else {"run": str(place.relative_to(top))}) | as_row(score)
+        for place in runs
+        for score in _evaluate_run(replace(command, run=str(place)), changes)
+    ]
+    print_table(rows, command.format)
+
+
+def _evaluate_run(command: EvalCommand, changes: dict[str, Any]) -> list[Score]:
     """Each choice of settings has its own folder and variant, so that two never pool."""
     run_folder, config = Path(command.run), command.eval
     run = Run.read(run_folder)
     require(
-        (run_folder / "policy").is_dir(),
-        f"{run_folder} has not finished training; repeat its `octap train` command",
+        digest_policy(run_folder / "policy") == run.policy,
+        f"{run_folder / 'policy'} was changed after training, and is no longer this run's",
     )
+    dtype = hardware.pick_dtype(config.precision, hardware.pick_device(command.device))
     benchmark = get_benchmark(run.settings["benchmark.name"])
     plan = plan_episodes(benchmark, config, run.tasks, run.randomised)
     changes = bearing(changes)
@@ -39,7 +56,6 @@ def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
         if changes["eval.tasks"] == run.tasks:
             del changes["eval.tasks"]
     folder = run_folder / "eval" / (label(changes).replace("eval.", "") or "default")
-    weights = digest_files([run_folder / "policy" / storage.WEIGHTS])[:16]
     common = {
         split: {
             "format_version": FORMAT_VERSION,
@@ -51,7 +67,8 @@ def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
             "planned": len(episodes),
             "protocol": digest([benchmark.version, config.control, *map(asdict, episodes)])[:16],
             "training": run.training,
-            "weights": weights,
+            "weights": run.policy,
+            "precision": [run.precision, str(dtype).removeprefix("torch.")],
         }
         for split, episodes in plan.items()
     }
@@ -77,8 +94,8 @@ def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
             for split, episodes in plan.items():
                 write_lines(folder / "scenes" / f"{split}.jsonl", map(asdict, episodes))
             _play(command, benchmark, todo, common, records, folder)
-    Console(markup=False).print(as_table(summarise(r for r in records if r["split"] in plan)))
     say(f"The records are in {folder / RECORDS}")
+    return summarise(record for record in records if record["split"] in plan)
 
 
 def plan_episodes(
@@ -89,6 +106,10 @@ def plan_episodes(
         "split", benchmark.splits if config.splits is None else config.splits, benchmark.splits
     )
     tasks = chosen("task", trained_tasks if config.tasks is None else config.tasks, benchmark.tasks)
+    untrained = [task for task in tasks if task not in trained_tasks]
+    require(
+        not untrained, f"no split applies to {', '.join(untrained)}: the run never trained on it"
+    )
     if randomised and "clean2random" in splits:
         reason = "clean2random needs a run that trained on clean scenes only"
         require(config.splits is None, f"{reason}, and this one saw randomised scenes")

@@ -29,6 +29,19 @@ def digest_files(paths: Iterable[Path]) -> str:
     return digest(digests)
 
 
+def find_files(folder: Path, name: str) -> list[Path]:
+    """Every file of that name under `folder`, through links too, and each only once."""
+    found, visited = [], set()
+    for place, folders, files in folder.walk(follow_symlinks=True):
+        folders.sort()
+        if place.resolve() in visited:
+            folders.clear()
+        elif name in files:
+            found.append(place / name)
+        visited.add(place.resolve())
+    return found
+
+
 @contextmanager
 def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
     try:

@@ -16,10 +16,19 @@ from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+from yaml import YAMLError, safe_load
 
 import conf
-from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand, require_known
+from experiments.config import (
+    CollectCommand,
+    DemoCommand,
+    DoctorCommand,
+    EvalCommand,
+    GroundCommand,
+    PrintsTable,
+    TrainCommand,
+    require_known,
+)
 from octap.errors import OctapError, require
 
 SCHEMAS = {
@@ -27,22 +36,39 @@ SCHEMAS = {
     "train": TrainCommand,
     "eval": EvalCommand,
     "demo": DemoCommand,
+    "backbones": PrintsTable,
+    "doctor": DoctorCommand,
+    "ground": GroundCommand,
 }
 GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
-REQUIRED = {"collect": ["out"], "train": ["data.root", "out"], "eval": ["run"], "demo": ["out"]}
+REQUIRED = {
+    "collect": ["out"],
+    "train": ["data.root", "out"],
+    "eval": ["run"],
+    "demo": ["out"],
+    "ground": ["image", "out"],
+}
 
 # Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
 PATHS = {
     "out",
     "run",
+    "image",
     "data.root",
     "cache.dir",
     "eval.python",
     "backbone.model.path",
     "backbone.text_model.path",
 }
-AS_TYPED = PATHS | {"backbone.name"}
+AS_TYPED = PATHS | {"backbone.name", "query"}
 FREE_FORM = "backbone.processor."
+
+# A setting that did nothing would still name a variant, and pass for an ablation.
+IDLE = {
+    "policy.tokens_per_tap": ("policy.pathway", "projector"),
+    "policy.resampler_init": ("policy.pathway", "projector"),
+    "train.backbone_lr": ("backbone.mode", "frozen"),
+}
 
 
 @dataclass
@@ -77,12 +103,15 @@ class Options:
     """The options of one command. `config_dir` holds a user's own group files."""
 
     def __init__(self, command: str, config_dir: Path | None = None) -> None:
-        self.command = command
+        self.command, self.config_dir = command, config_dir
         self.types = dict(option_types(SCHEMAS[command]))
         self.folders = [Path(conf.__file__).parent]
         if config_dir:
             require(config_dir.is_dir(), f"--config-dir {config_dir} is not a folder")
             self.folders.append(config_dir.resolve())
+            for file in config_dir.glob("*/*.yaml"):  # Hydra would silently take ours
+                taken = (self.folders[0] / file.relative_to(config_dir)).exists()
+                require(not taken, f"{file} has the name of one of Octap's own files; rename it")
         sections = {entry.name for entry in fields(SCHEMAS[command])}
         self.groups = {
             group: sorted({file.stem for f in self.folders for file in f.glob(f"{group}/*.yaml")})
@@ -102,16 +131,29 @@ class Options:
         for values in product(*choices.values()):
             given = dict(zip(choices, values, strict=True))
             jobs.append(job := self._job(given))
-            if swept and self.command in ("collect", "train", "demo"):
-                # The demo keeps its seeds side by side itself, on one dataset.
-                named = [key for key in swept if (self.command, key) != ("demo", "seed")]
+            if multirun and self.command in ("collect", "train", "demo"):
+                # A run always has its backbone and seed in its name, so that a later sweep can add
+                # one. The demo keeps its seeds side by side itself, on one dataset.
+                given = {"seed": "0"} | given
+                named = (
+                    {*swept, "backbone", "seed"} if self.command == "train" else {*swept} - {"seed"}
+                )
                 folder = ",".join(f"{key}={quote(given[key], safe='')}" for key in sorted(named))
                 job.config.out = str(Path(job.config.out) / folder)
         return jobs
 
+    def card(self, backbone: str) -> dict[str, Any]:
+        """What is known of a backbone without its weights: `card/NAME.yaml`, if there is one."""
+        files = [
+            f for folder in self.folders for f in folder.glob("card/*.yaml") if f.stem == backbone
+        ]
+        return dict(safe_load(files[0].read_bytes())) if files else {}
+
     def defaults(self) -> dict[str, Any]:
         """Every key's default, with the first backbone where one must be chosen."""
-        given = {"backbone": self.groups["backbone"][0]} if self.command == "train" else {}
+        given = (
+            {"backbone": self.groups["backbone"][0]} if self.command in ("train", "doctor") else {}
+        )
         return flatten(asdict(self._build(given)[0]))
 
     def _read(self, argument: str) -> tuple[str, list[str]]:
@@ -144,8 +186,8 @@ class Options:
             require("backbone" in given, f"name a backbone: backbone=NAME, one of {names}")
         config, groups = self._build(given)
         settings = flatten(asdict(config))
-        for key in REQUIRED[self.command]:
-            require(settings[key], f"`octap {self.command}` needs {key}=FOLDER")
+        for key in REQUIRED.get(self.command, ()):
+            require(settings[key], f"`octap {self.command}` needs {key}=PATH")
         plain = flatten(
             asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
         )
@@ -157,6 +199,9 @@ class Options:
         ):
             if groups.get(group, usual) != usual:
                 changes[group] = groups[group]
+        for key, (other, value) in IDLE.items():
+            idle = key in changes and settings.get(other) == value
+            require(not idle, f"{key} does nothing with {other}={value}")
         return Job(config, changes)
 
     def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
@@ -168,7 +213,7 @@ class Options:
         if (
             "policy" in given
             and "train" not in given
-            and given["policy"] not in self.groups["train"]
+            and given["policy"] not in self.groups.get("train", self.groups["policy"])
         ):
             overrides.append("train=paper")  # a user's head that brings no recipe
         for folder in self.folders[1:]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from experiments.files import digest, write_json
+from experiments.files import digest, digest_files, find_files, write_json
 from experiments.options import flatten
 from octap.errors import OctapError, require
 from octap.formats import read_versioned
@@ -18,7 +18,7 @@ METRICS = "metrics.jsonl"
 INCIDENTAL = {
     "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
     "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
-    "eval.workers", "eval.python",
+    "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing",
 }  # fmt: skip
 
 
@@ -50,6 +50,16 @@ def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, A
     )
 
 
+def find_runs(folder: Path) -> list[Path]:
+    """The runs at or under a folder. Other programs write files named run.json too."""
+    places = (path.parent for path in find_files(folder, RUN_FILE))
+    return [place for place in places if (place / METRICS).exists()]
+
+
+def digest_policy(folder: Path) -> str:
+    return digest_files([folder / "policy.json", folder / "model.safetensors"])[:16]
+
+
 @dataclass
 class Run:
     settings: dict[str, Any]  # as given, by dotted key
@@ -60,6 +70,7 @@ class Run:
     tasks: list[str]
     randomised: bool
     versions: dict[str, str]
+    policy: str | None = None  # the digest of the finished policy
 
     @property
     def training(self) -> str:

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import ColorJitter
 
-from backbones.base import Prepare, Taps
+from backbones.base import Prepare
+from backbones.taps import Taps
 from envs.benchmark import Demonstrations
 from experiments.config import TrainConfig, usable_cores
 from octap.errors import OctapError
@@ -27,11 +28,15 @@ from policy.policy import Batch
 class Stream(IntEnum):
     """Independent random streams under one seed."""
 
-    ORDER, NOISE, JITTER, DROPOUT = range(4)
+    ORDER, NOISE, JITTER, DROPOUT, BACKBONE = range(5)
 
 
 def generator(seed: int, stream: Stream, position: int) -> np.random.Generator:
     return np.random.default_rng([seed, stream, position])
+
+
+def seed_torch(seed: int, stream: Stream, position: int) -> None:
+    torch.manual_seed(int(generator(seed, stream, position).integers(2**63)))
 
 
 class Samples:

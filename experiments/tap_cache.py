@@ -1,7 +1,7 @@
 """A frozen backbone's taps on disk, computed once for all the runs that would get the same ones.
 
-An entry is a folder named by its key. `taps.bin` holds each sample's (tap, token, width) block
-of float16, without padding, and `lengths.npy` the token counts of the samples written so far.
+An entry is a folder named by its key. `taps.bin` holds each sample's (tap, token, width) block,
+without padding, and `lengths.npy` the token counts of the samples written so far.
 """
 
 import inspect
@@ -13,6 +13,7 @@ from functools import partial
 from importlib.metadata import version
 from itertools import batched
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,53 +22,88 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 import backbones
-from backbones.base import TAPS, Prepare, Taps
+from backbones.base import Backbone, Prepare
+from backbones.taps import Taps
+from envs.video import read_frame
 from experiments.config import TrainCommand
 from experiments.console import progress, say
 from experiments.files import digest, digest_files, staged
 from experiments.samples import Samples, load_ahead
+from policy.layers import plain_norm
 from policy.policy import Policy
 
 BATCH = 16
 SAVE_EVERY = 16  # batches
-ITEM = np.dtype(np.float16)
+
+
+LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "diffusers", "pillow", "av")
+
+
+class Layout(NamedTuple):
+    taps: int
+    width: int
+    item: np.dtype
 
 
 class CachedTaps:
-    def __init__(self, folder: Path, width: int) -> None:
-        self.folder, self.width = folder, width
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        self.folder, self.layout = folder, layout
         self.lengths = np.load(folder / "lengths.npy")
-        self.ends = np.cumsum(self.lengths) * TAPS * width
-        self.values = np.memmap(folder / "taps.bin", ITEM, "r")
+        self.ends = np.cumsum(self.lengths) * layout.taps * layout.width
+        self.values = np.memmap(folder / "taps.bin", layout.item, "r")
 
-    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
-        return CachedTaps, (self.folder, self.width)  # a loader worker maps the file for itself
+    def __reduce__(self) -> tuple[type, tuple[Path, Layout]]:
+        return CachedTaps, (self.folder, self.layout)  # a loader worker maps the file for itself
 
     def __call__(self, indices: Sequence[int]) -> Taps:
-        lengths = self.lengths[indices]
-        states = np.empty((len(lengths), TAPS, lengths.max(), self.width), ITEM)
+        lengths, (taps, width, item) = self.lengths[indices], self.layout
+        states = np.empty((len(lengths), taps, lengths.max(), width), item)
         for block, end, length in zip(states, self.ends[indices], lengths, strict=True):
-            stored = self.values[end - TAPS * length * self.width : end]
-            block[:, :length], block[:, length:] = stored.reshape(TAPS, length, self.width), 0
+            stored = self.values[end - taps * length * width : end]
+            block[:, :length], block[:, length:] = stored.reshape(taps, length, width), 0
         mask = np.arange(lengths.max()) < lengths[:, None]
         return Taps(torch.from_numpy(states), torch.from_numpy(mask))
 
 
-def cache_key(policy: Policy, samples: Samples, contents: dict[str, str]) -> str:
-    """Covers all that a tap depends on, by content, down to the code that computes it."""
+def model_key(policy: Policy, contents: dict[str, str], seed: int) -> str:
+    """Covers the backbone's weights and arithmetic, by content, down to its code."""
     backbone = policy.backbone
-    classes = (Policy, type(policy.embodiment), type(samples.demonstrations), type(backbone))
-    code = [*sorted(Path(backbones.__file__).parent.glob("*.py")), Path(__file__)]
+    code = [
+        *sorted(Path(backbones.__file__).parent.rglob("*.py")),
+        Path(inspect.getfile(type(backbone))),
+    ]
     return digest({
-        "contents": contents,
-        "preparation": [backbone.config.family, backbone.config.processor],
-        "embodiment": asdict(policy.embodiment),
-        "blocks": backbone.tapped,
-        "frames": samples.row.tolist(),
+        "weights": [contents["backbone"], seed if backbone.random else "pretrained"],
+        "family": backbone.config.family,
         "arithmetic": [policy.device.type, str(policy.precision)],
-        "code": digest_files([*code, *(Path(inspect.getfile(kind)) for kind in classes)]),
-        "libraries": [version(name) for name in ("torch", "torchvision", "transformers", "av")],
+        "code": digest_files(code),
+        "libraries": [version(name) for name in LIBRARIES],
     })  # fmt: skip
+
+
+def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
+    """Covers all that a tap depends on."""
+    code: list[Any] = [Policy, plain_norm, type(policy.embodiment), Samples, CachedTaps]
+    code += [type(samples.demonstrations), read_frame]
+    return digest({
+        "model": model_key(policy, contents, seed),
+        "data": [contents["data.root"], samples.row.tolist()],
+        "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
+        "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
+        "code": digest_files(Path(inspect.getfile(kind)) for kind in code),
+    })  # fmt: skip
+
+
+def read_instructions_ahead(
+    policy: Policy, samples: Samples, contents: dict[str, str], command: TrainCommand
+) -> None:
+    """Lets a backbone with a large text encoder be done with it before training."""
+    if type(policy.backbone).read_ahead is Backbone.read_ahead:
+        return
+    instructions = sorted(set(samples.instructions))
+    folder = _cache_root(command) / "text" / model_key(policy, contents, command.seed)
+    with progress("Reading", len(instructions)) as bar, policy.autocast():
+        policy.backbone.read_ahead(bar.track(instructions), folder)
 
 
 def cached_taps(
@@ -79,14 +115,16 @@ def cached_taps(
     if command.data.augment:
         say("Not caching taps: augmentation changes the pictures on every pass.")
         return None
-    root = Path(command.cache.dir or user_cache_path("octap")) / "taps"
-    folder = root / cache_key(policy, samples, contents)
-    token_bytes = TAPS * policy.backbone.width * ITEM.itemsize
+    root = _cache_root(command) / "taps"
+    folder = root / cache_key(policy, samples, contents, command.seed)
+    item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
+    layout = Layout(policy.backbone.config.taps, policy.backbone.width, item)
+    token_bytes = layout.taps * layout.width * item.itemsize
     with FileLock(folder.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
         lengths = _intact_lengths(folder, token_bytes)
         if len(lengths) == len(samples):
             say(f"Using cached taps in {folder}")
-            return CachedTaps(folder, policy.backbone.width)
+            return CachedTaps(folder, layout)
         wordiest = max(range(len(samples)), key=lambda index: len(samples.instructions[index]))
         with torch.inference_mode():
             probe = policy.encode(_prepare(samples, policy.backbone.prepare, [wordiest]))
@@ -99,7 +137,11 @@ def cached_taps(
             )
             return None
         _fill(folder, policy, samples, lengths, token_bytes, command.train.workers)
-    return CachedTaps(folder, policy.backbone.width)
+    return CachedTaps(folder, layout)
+
+
+def _cache_root(command: TrainCommand) -> Path:
+    return Path(command.cache.dir or user_cache_path("octap"))
 
 
 def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import shutil
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from backbones import pretrained
+from backbones import hub
 from backbones.config import BackboneConfig
+from backbones.hardware import pick_device, pick_dtype
 from backbones.registry import build_backbone
 from envs.benchmark import Provenance
 from envs.registry import get_benchmark
@@ -19,17 +20,24 @@ from experiments import checkpoints
 from experiments.config import TrainCommand
 from experiments.console import say
 from experiments.files import digest_files, exclusive, staged
-from experiments.runs import RUN_FILE, Run, bearing, label, require_same
-from experiments.samples import Batches, Samples
-from experiments.tap_cache import cached_taps
+from experiments.runs import METRICS, RUN_FILE, Run, bearing, digest_policy, label, require_same
+from experiments.samples import Batches, Samples, Stream, seed_torch
+from experiments.tap_cache import cached_taps, read_instructions_ahead
 from experiments.train_loop import fit
-from octap.errors import require
-from policy import storage
+from octap.errors import OctapError, require
 from policy.embodiment import build_embodiment
-from policy.hardware import pick_device, pick_dtype
 from policy.policy import Policy
 
-LIBRARIES = ("octap", "torch", "transformers", "accelerate", "robosuite", "mujoco")
+LIBRARIES = (
+    "octap",
+    "torch",
+    "transformers",
+    "diffusers",
+    "peft",
+    "accelerate",
+    "robosuite",
+    "mujoco",
+)
 
 
 def train(command: TrainCommand, changes: dict[str, Any]) -> None:
@@ -49,7 +57,7 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     contents = {
         "data.root": digest_files(data.demonstrations.files()),
         "backbone": digest_files(
-            f for s in backbone.sources().values() for f in pretrained.model_files(s)
+            f for s in backbone.sources().values() for f in hub.model_files(s)
         ),
     }
     run = _describe(command, changes, backbone, contents, data.provenance, dtype)
@@ -64,16 +72,20 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
 
     embodiment = build_embodiment(data.embodiment)
     samples = Samples(data.demonstrations, embodiment, command.data.stride)
-    pretrained_backbone = build_backbone(backbone)
+    seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
+    built = build_backbone(backbone)
     torch.manual_seed(command.seed)
-    policy = Policy(pretrained_backbone, command.policy, embodiment).place(device, dtype)
+    policy = Policy(built, command.policy, embodiment).place(device, dtype)
     policy.state_scaler.fit(samples.all_states, command.policy.normalisation)
     policy.action_scaler.fit(samples.all_actions, command.policy.normalisation)
+    read_instructions_ahead(policy, samples, contents, command)
+    _try_one_sample(policy, samples)
 
     # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
     with exclusive(out / ".lock", out):
         if earlier_run(command) is None:
             run.write(out)
+            (out / METRICS).touch()
         cached = cached_taps(policy, samples, contents, command)
         jitter = benchmark.jitter if command.data.augment else None
         batches = Batches(
@@ -85,11 +97,16 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
             command.policy.horizon,
             command.seed,
         )
-        fit(policy, batches, accelerator, out)
+        try:
+            fit(policy, batches, accelerator, out)
+        except torch.OutOfMemoryError as error:
+            raise OctapError(
+                "the device ran out of memory. Repeat the command with a smaller "
+                "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
+            ) from error
         with staged(out / "policy") as draft:
-            draft.mkdir()
-            storage.write_description(draft, policy.backbone.config, command.policy, embodiment)
-            storage.save_weights(policy, draft / storage.WEIGHTS)
+            policy.save(draft)
+            replace(earlier or run, policy=digest_policy(draft)).write(out)
         shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
     say(f"Saved the policy to {out / 'policy'}")
 
@@ -107,12 +124,21 @@ def earlier_run(command: TrainCommand) -> Run | None:
     return run
 
 
+@torch.no_grad()
+def _try_one_sample(policy: Policy, samples: Samples) -> None:
+    try:
+        policy.encode(policy.backbone.prepare(*samples.observe([0])))
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise OctapError(f"the backbone cannot read the first sample: {reason}") from error
+
+
 def _pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
     """A resumed run keeps the commits that it began with, even if the hub has moved on."""
     config = deepcopy(config)
     for role, source in config.sources().items():
         source.revision = earlier.revisions[role] if earlier else source.revision
-        pretrained.locate(source)
+        hub.locate(source)
     return config
 
 

@@ -17,7 +17,7 @@ from experiments.config import TrainConfig
 from experiments.console import progress, say
 from experiments.files import append_line, read_lines, write_lines
 from experiments.runs import METRICS
-from experiments.samples import Batches, Stream, generator, load_ahead
+from experiments.samples import Batches, Stream, load_ahead, seed_torch
 from octap.errors import require
 from policy.policy import Policy
 
@@ -93,7 +93,7 @@ def fit(policy: Policy, batches: Batches, accelerator: Accelerator, out: Path) -
     stream = meter.waiting_for(load_ahead(batches, numbers, config.workers))
     with progress("Training", config.updates, position.update) as bar:
         for done in range(position.update, config.updates):
-            torch.manual_seed(int(generator(batches.seed, Stream.DROPOUT, done).integers(2**63)))
+            seed_torch(batches.seed, Stream.DROPOUT, done)
             loss, steps = torch.zeros((), device=policy.device), batches.valid_steps(done)
             for batch in islice(stream, batches.parts):
                 share = model(send_to_device(batch, policy.device)) / steps

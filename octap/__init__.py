@@ -6,15 +6,23 @@ from octap.errors import OctapError
 from octap.packages import import_own
 
 if TYPE_CHECKING:
+    from backbones import grounding
     from backbones.base import Backbone
+    from backbones.taps import Taps
     from policy.policy import Policy
 
-__all__ = ["Backbone", "OctapError", "Policy"]
+__all__ = ["Backbone", "OctapError", "Policy", "Taps", "grounding"]
 
-_LAZY = {"Backbone": "backbones.base", "Policy": "policy.policy"}
+_LAZY = {
+    "Backbone": "backbones.base",
+    "Policy": "policy.policy",
+    "Taps": "backbones.taps",
+    "grounding": "backbones.grounding",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'octap' has no attribute '{name}'")
-    return getattr(import_own(_LAZY[name], needs=("backbones", "policy")), name)
+    module = import_own(_LAZY[name], needs=("backbones", "policy"))
+    return module if name == "grounding" else getattr(module, name)

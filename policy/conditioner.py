@@ -1,4 +1,4 @@
-"""Resamples each of a backbone's taps to a fixed number of tokens."""
+"""Turns a backbone's taps into the conditions that the DiT reads."""
 
 import torch
 from einops import rearrange, repeat
@@ -8,10 +8,10 @@ from policy.config import HeadConfig
 from policy.layers import attend, learned_tokens
 
 
-class Conditioner(nn.Module):
-    """One projector and one resampler, shared by all taps."""
+class Resampler(nn.Module):
+    """Learned queries that read each tap into a fixed number of tokens."""
 
-    def __init__(self, config: HeadConfig, taps: int, tap_width: int) -> None:
+    def __init__(self, config: HeadConfig, taps: int) -> None:
         super().__init__()
         width = config.width
         self.heads = config.heads
@@ -21,8 +21,6 @@ class Conditioner(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
         self.norm = nn.LayerNorm(width)
-        # Last, since its size is the backbone's: all the rest then starts the same for every one.
-        self.projector = nn.Linear(tap_width, width)
         if config.resampler_init == "sharp":
             self.sharpen()
 
@@ -40,14 +38,34 @@ class Conditioner(nn.Module):
         self.key_value.weight.chunk(2)[0].mul_(3)
         self.out.weight.mul_(3)
 
-    def forward(self, taps: Tensor, mask: Tensor) -> Tensor:
-        """Normalised taps (batch, tap, length, tap_width) → (batch, tap, token, width)."""
-        batch, count = taps.shape[:2]
-        tokens = self.projector(taps) + self.depth_embedding[:, None]
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """(batch, tap, length, width) → (batch, tap, token, width)."""
+        batch, count = tokens.shape[:2]
+        tokens = tokens + self.depth_embedding[:, None]
         key, value = self.key_value(tokens.flatten(0, 1)).chunk(2, dim=-1)
         query = self.query(self.queries).expand(batch * count, -1, -1)
         keep = repeat(mask, "batch length -> (batch tap) length", tap=count)
-        conditions: Tensor = self.norm(
+        read: Tensor = self.norm(
             self.queries + self.out(attend(query, key, value, self.heads, keep))
         )
-        return rearrange(conditions, "(batch tap) token width -> batch tap token width", tap=count)
+        return rearrange(read, "(batch tap) token width -> batch tap token width", tap=count)
+
+
+class Conditioner(nn.Module):
+    """One projector and one resampler, shared by all taps."""
+
+    def __init__(self, config: HeadConfig, taps: int, tap_width: int) -> None:
+        super().__init__()
+        self.resampler = Resampler(config, taps) if config.pathway == "resampler" else None
+        # Last, since its size is the backbone's: all the rest then starts the same for every one.
+        self.projector = nn.Linear(tap_width, config.width)
+        affine = config.tap_norm == "affine"
+        self.gain = nn.Parameter(torch.ones(tap_width)) if affine else None
+        self.shift = nn.Parameter(torch.zeros(tap_width)) if affine else None
+
+    def forward(self, taps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Conditions (batch, tap, token, width), and their mask if they still hold padding."""
+        if self.gain is not None and self.shift is not None:
+            taps = taps * self.gain + self.shift
+        tokens = self.projector(taps)
+        return (tokens, mask) if self.resampler is None else (self.resampler(tokens, mask), None)

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from octap.errors import require
+from octap.errors import require, require_choices
+
+CHOICES = {
+    "pathway": ("resampler", "projector"),
+    "tap_norm": ("plain", "affine", "none"),
+    "resampler_init": ("flat", "sharp"),
+    "positions": ("actions", "all"),
+    "normalisation": ("min_max", "z_score"),
+}
 
 
 @dataclass
@@ -11,6 +19,8 @@ class HeadConfig:
     heads: int
     ffn_width: int
     blocks: int
+    pathway: str  # "projector" skips the resampler: the DiT reads every token of a tap
+    tap_norm: str
     tokens_per_tap: int
     planning_tokens: int
     max_positions: int
@@ -37,13 +47,6 @@ class HeadConfig:
         require(self.width % 2 == 0, "policy.width must be even")
         require(self.width % self.heads == 0, "policy.width must be a multiple of policy.heads")
         require(0 <= self.dropout < 1, "policy.dropout must be at least 0 and below 1")
-        require(self.positions in ("actions", "all"), "policy.positions must be actions or all")
-        require(
-            self.normalisation in ("min_max", "z_score"),
-            "policy.normalisation must be min_max or z_score",
-        )
-        require(
-            self.resampler_init in ("flat", "sharp"), "policy.resampler_init must be flat or sharp"
-        )
+        require_choices("policy.", self, CHOICES)
         needed = self.horizon + (1 + self.planning_tokens if self.positions == "all" else 0)
         require(self.max_positions >= needed, f"policy.max_positions must be at least {needed}")

@@ -16,9 +16,16 @@ from policy.layers import angles, attend, learned_tokens, mlp, plain_norm
 TIME_FREQUENCIES = 128
 
 
+class Memory(NamedTuple):
+    """What one block attends to."""
+
+    keys_and_values: Tensor  # (batch, token, 2 × width)
+    keep: Tensor | None  # (batch, token)
+
+
 class Context(NamedTuple):
     prefix: Tensor  # (batch, state and planning tokens, width)
-    memories: list[Tensor]  # for each tap, keys and values: (batch, token, 2 × width)
+    memories: list[Memory]  # for every second block
 
 
 class Clock(NamedTuple):
@@ -42,18 +49,17 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(
-        self, x: Tensor, gain: Tensor, shift: Tensor, memory: Tensor | None, last: int
+        self, x: Tensor, gain: Tensor, shift: Tensor, memory: Memory | None, last: int
     ) -> Tensor:
         """Updates x (batch, repeat, token, width), and returns its `last` tokens."""
         y = torch.addcmul(shift, plain_norm(x), gain)
-        if memory is None:
-            memory = self.key_value(y).flatten(0, 1)
+        source, keep = memory or (self.key_value(y).flatten(0, 1), None)
         if last < x.shape[2]:
             x, y = x[:, :, -last:], y[:, :, -last:]
         # Against a tap, all repeats are one long row of queries, so its keys are never copied.
-        query = self.query(y).view(len(memory), -1, x.shape[-1])
-        key, value = memory.chunk(2, dim=-1)
-        x = x + self.dropout(self.out(attend(query, key, value, self.heads))).view_as(x)
+        query = self.query(y).view(len(source), -1, x.shape[-1])
+        key, value = source.chunk(2, dim=-1)
+        x = x + self.dropout(self.out(attend(query, key, value, self.heads, keep))).view_as(x)
         hidden = self.dropout(self.activation(self.expand(plain_norm(x))))
         updated: Tensor = x + self.dropout(self.contract(hidden))
         return updated
@@ -74,8 +80,8 @@ class ActionDiT(nn.Module):
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
         self.decoder = mlp(width, width, action_width, nn.ReLU())
 
-    def read(self, conditions: Tensor, state: Tensor) -> Context:
-        """conditions (batch, tap, token, width) and state (batch, state_width)."""
+    def read(self, conditions: Tensor, keep: Tensor | None, state: Tensor) -> Context:
+        """conditions (batch, tap, token, width), their mask, and state (batch, state_width)."""
         prefix = self.planning.expand(len(state), -1, -1)
         if self.state_encoder is not None:
             prefix = torch.cat([self.state_encoder(state)[:, None], prefix], dim=1)
@@ -83,7 +89,10 @@ class ActionDiT(nn.Module):
             prefix = prefix + self.positions[: prefix.shape[1]]
         readers = [block.get_submodule("key_value") for block in self.blocks[::2]]
         taps = conditions.unbind(1)
-        return Context(prefix, [read(tap) for read, tap in zip(readers, taps, strict=True)])
+        # With fewer taps than readers, neighbouring blocks share a tap.
+        shared = [taps[index * len(taps) // len(readers)] for index in range(len(readers))]
+        memories = [Memory(read(tap), keep) for read, tap in zip(readers, shared, strict=True)]
+        return Context(prefix, memories)
 
     def clock(self, bucket: Tensor) -> Clock:
         """Everything that depends on the integer time `bucket`, of any shape."""

@@ -25,8 +25,8 @@ class Head(nn.Module):
     ) -> None:
         super().__init__()
         require(
-            config.blocks == 2 * taps,
-            f"policy.blocks must be {2 * taps}: every second block reads one of {taps} taps",
+            config.blocks >= 2 * taps,
+            f"policy.blocks must be at least {2 * taps}: only every second block reads a tap",
         )
         self.config = config
         # The DiT draws its weights first, so that a seed starts it the same for every backbone.
@@ -47,7 +47,8 @@ class Head(nn.Module):
         `actions` is (batch, step, width), `noise` (batch, repeat, step, width) and `time`
         (batch, repeat).
         """
-        context = self.dit.read(self.conditioner(taps, mask), state)
+        conditions, keep = self.conditioner(taps, mask)
+        context = self.dit.read(conditions, keep, state)
         target = actions[:, None] - noise
         noisy = noise + time[..., None, None] * target
         velocity: Tensor = self.dit(noisy, context, self.dit.clock((BUCKETS * time).long()))
@@ -56,7 +57,8 @@ class Head(nn.Module):
     def sample(self, taps: Tensor, mask: Tensor, state: Tensor, noise: Tensor) -> Tensor:
         """Carries `noise` (batch, step, width) to normalised actions by Euler steps."""
         steps = self.config.euler_steps
-        context = self.dit.read(self.conditioner(taps, mask), state)
+        conditions, keep = self.conditioner(taps, mask)
+        context = self.dit.read(conditions, keep, state)
         buckets = torch.arange(steps, device=noise.device) * BUCKETS // steps
         actions = noise[:, None]
         for clock in zip(*self.dit.clock(buckets.view(steps, 1, 1)), strict=True):

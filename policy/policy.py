@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from backbones.base import TAPS, Backbone, Taps
+from backbones import hardware
+from backbones.base import Backbone
 from backbones.registry import build_backbone
+from backbones.taps import Taps
 from octap.errors import require
 from policy import storage
 from policy.config import HeadConfig
 from policy.embodiment import Embodiment
-from policy.hardware import cast_fixed_weights, pick_device, pick_dtype
 from policy.head import Head
 from policy.layers import plain_norm
 from policy.scaling import Scaler
@@ -42,28 +44,48 @@ class Policy(nn.Module):
         state_width, action_width = embodiment.widths
         self.backbone = backbone
         self.embodiment = embodiment
-        self.head = Head(head, TAPS, backbone.width, state_width, action_width)
+        self.head = Head(head, backbone.config.taps, backbone.width, state_width, action_width)
         self.state_scaler = Scaler(state_width)
         self.action_scaler = Scaler(action_width)
         self.precision = torch.float32
+        # The backbone's untrained tensors are left out: its pretrained files already hold them.
+        trained = {name for name, value in self.named_parameters() if value.requires_grad}
+        self.own_names = [
+            name
+            for name in self.state_dict()
+            if name in trained or backbone.random or not name.startswith("backbone.")
+        ]
 
     @classmethod
     def load(
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
         """Opens a run's `policy` folder, ready to act."""
-        folder, place = Path(folder).expanduser(), pick_device(device)
-        dtype = pick_dtype(precision, place)
+        folder, place = Path(folder).expanduser(), hardware.pick_device(device)
+        dtype = hardware.pick_dtype(precision, place)
         backbone, head, embodiment = storage.read_description(folder)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
             policy = cls(build_backbone(backbone), head, embodiment)
-        storage.load_weights(policy, folder / storage.WEIGHTS)
+        policy.load_weights(folder, assign=True)
         return policy.requires_grad_(False).eval().place(place, dtype)
 
     def place(self, device: torch.device, precision: torch.dtype) -> Self:
         self.precision = precision
-        cast_fixed_weights(self, precision)
-        return self.to(device)
+        return hardware.place(self, device, precision)
+
+    def save(self, folder: Path) -> None:
+        """Writes a new folder that `load` opens."""
+        folder.mkdir()
+        storage.write_description(folder, self.backbone.config, self.head.config, self.embodiment)
+        self.save_weights(folder)
+
+    def save_weights(self, folder: Path) -> None:
+        save_file(self._own_weights(), folder / storage.WEIGHTS)
+
+    def load_weights(self, folder: Path, assign: bool = False) -> None:
+        """`assign` takes the stored tensors as they are, where a copy would round them."""
+        stored = storage.read_weights(folder / storage.WEIGHTS, like=self._own_weights())
+        self.load_state_dict(stored, strict=False, assign=assign)
 
     @property
     def device(self) -> torch.device:
@@ -91,7 +113,7 @@ class Policy(nn.Module):
         noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
         taps, mask = self.encode(self.backbone.prepare(np.stack(images), instructions))
         state = self.state_scaler.normalise(torch.from_numpy(np.stack(states)).to(self.device))
-        with self._autocast():
+        with self.autocast():
             actions = self.head.sample(
                 taps.to(self.precision), mask, state, torch.from_numpy(noise).to(self.device)
             )
@@ -100,19 +122,30 @@ class Policy(nn.Module):
 
     def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The backbone's taps, normalised: all that happens before the head's first weight."""
-        with self._autocast():
+        with self.autocast():
             states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
-        states = plain_norm(states.float())
-        # A frozen backbone's taps are cached in float16. Rounding them here too gives the head
-        # the same values with the cache, without it, and in evaluation.
-        return Taps(states.half() if self.backbone.frozen else states, mask)
+        if self.head.config.tap_norm != "none":
+            states = plain_norm(states)
+        return Taps(states.to(self.tap_dtype), mask)
+
+    @property
+    def tap_dtype(self) -> torch.dtype:
+        """Float16 for taps that may be cached, so that the head gets the same values without.
+
+        Raw taps stay in float32: a language model's can overflow float16.
+        """
+        small = self.backbone.frozen and self.head.config.tap_norm != "none"
+        return torch.float16 if small else torch.float32
+
+    def autocast(self) -> torch.autocast:
+        return hardware.autocast(self.device, self.precision)
 
     def forward(self, batch: Batch) -> Tensor:
         """The training loss, summed over the batch's valid steps."""
         taps, mask = batch.inputs if isinstance(batch.inputs, Taps) else self.encode(batch.inputs)
         state = self.state_scaler.normalise(batch.state)
         actions = self.action_scaler.normalise(batch.actions)
-        with self._autocast():
+        with self.autocast():
             error = self.head.squared_error(
                 taps.to(self.precision), mask, state, actions, batch.noise, batch.time
             )
@@ -126,5 +159,6 @@ class Policy(nn.Module):
         images = self.embodiment.images(observation["images"])
         return images, state, self.embodiment.instruction(observation["instruction"])
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16)
+    def _own_weights(self) -> dict[str, Tensor]:
+        state = self.state_dict()
+        return {name: state[name] for name in self.own_names}

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from safetensors.torch import load_file
+from torch import Tensor
 
-from backbones import pretrained
+from backbones import hub
 from backbones.config import BackboneConfig, Source
 from octap.errors import OctapError, require
 from octap.formats import read_versioned
@@ -27,10 +27,11 @@ def write_description(
     """Names hub models by id and commit. A model from a folder is copied in, as it may move."""
     described = asdict(backbone)
     for role, source in backbone.sources().items():
-        if pretrained.is_local(source):
-            (folder / role).mkdir()
-            for file in pretrained.model_files(source):
-                shutil.copyfile(file, folder / role / file.name)
+        if hub.is_local(source):
+            for file in hub.model_files(source):
+                copy = folder / role / file.relative_to(source.path)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
             described[role] = {"bundled": True}
     content = {
         "format_version": FORMAT_VERSION,
@@ -57,17 +58,6 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
         raise OctapError(f"{path} is damaged: {error!r}") from error
 
 
-def own_weights(policy: nn.Module) -> dict[str, Tensor]:
-    """All but the backbone's untrained tensors, which its pretrained files already hold."""
-    trained = {name for name, value in policy.named_parameters() if value.requires_grad}
-    state = policy.state_dict()
-    return {k: v for k, v in state.items() if k in trained or not k.startswith("backbone.")}
-
-
-def save_weights(policy: nn.Module, path: Path) -> None:
-    save_file(own_weights(policy), path)
-
-
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         return load_file(path)
@@ -75,9 +65,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise OctapError(f"{path} is missing or damaged: {error}") from error
 
 
-def load_weights(policy: nn.Module, path: Path) -> None:
+def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:
     stored = read_tensors(path)
-    expected = {(name, value.shape) for name, value in own_weights(policy).items()}
-    wrong = sorted({name for name, _ in expected ^ {(k, v.shape) for k, v in stored.items()}})
+    found, wanted = ({(name, x.shape) for name, x in side.items()} for side in (stored, like))
+    wrong = sorted({name for name, _ in found ^ wanted})
     require(not wrong, f"{path} does not fit this policy: see {', '.join(wrong[:3])}")
-    policy.load_state_dict(stored, strict=False)
+    return stored

@@ -1,15 +1,13 @@
 """Tiny models of the real architectures, a small real dataset, and a run trained on both."""
 
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
-import torch
-import transformers as hf
+import tiny_checkpoints
 
 from experiments.cli import main
-
-WORDS = "lift put the in red green blue cube cylinder ball bowl box"
 
 
 @pytest.fixture(scope="session")
@@ -35,21 +33,27 @@ def refusal(capsys):
 
 
 @pytest.fixture(scope="session")
-def tiny_models(tmp_path_factory):
+def checkpoint(tmp_path_factory):
+    """A registry entry's name → a folder with a tiny model of its kind."""
+
+    @cache
+    def write(name):
+        tiny_checkpoints.write(name, folder := tmp_path_factory.mktemp(name))
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def entry(checkpoint):
+    """A registry entry's name → the options that load its tiny model."""
+    return lambda name: tiny_checkpoints.options(name, checkpoint(name))
+
+
+@pytest.fixture(scope="session")
+def tiny_models(checkpoint):
     """Folders with a DINOv2 and a BERT of random weights."""
-    vision, text = tmp_path_factory.mktemp("vision"), tmp_path_factory.mktemp("text")
-    torch.manual_seed(0)
-    size = {"hidden_size": 16, "num_attention_heads": 2}
-    dino = hf.Dinov2Config(num_hidden_layers=9, patch_size=28, image_size=112, **size)
-    hf.Dinov2Model(dino).save_pretrained(vision)
-    hf.BitImageProcessor().save_pretrained(vision)
-    vocabulary = f"[PAD] [UNK] [CLS] [SEP] [MASK] {WORDS}".split()
-    bert = hf.BertConfig(
-        vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16, **size
-    )
-    hf.BertModel(bert).save_pretrained(text)
-    hf.BertTokenizer({word: i for i, word in enumerate(vocabulary)}).save_pretrained(text)
-    return vision, text
+    return checkpoint("dinov2_small") / "vision", checkpoint("dinov2_small") / "text"
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@ width: 1024
 heads: 16
 ffn_width: 4096
 blocks: 16
+pathway: resampler
+tap_norm: plain
 tokens_per_tap: 64
 planning_tokens: 32
 max_positions: 1024

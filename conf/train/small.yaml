@@ -5,7 +5,7 @@ defaults:
 backbone:
   mode: frozen
 data:
-  stride: 8  # the frames at which a policy that plays chunks of 8 is asked for the next
+  stride: ${policy.horizon}  # the frames at which a policy that plays whole chunks is asked again
 train:
   updates: 3000
   batch_size: 32

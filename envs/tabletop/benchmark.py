@@ -43,13 +43,15 @@ class Tabletop(Benchmark):
         try:
             content = json.loads((root / RECIPE).read_text(encoding="utf-8-sig"))
             return {
-                k: content[k] for k in ("tasks", "episodes", "randomised", "image_size", "seed")
+                k: content[k]
+                for k in ("tasks", "episodes", "randomised", "image_size", "seed", "version")
             }
         except (ValueError, KeyError, TypeError) as error:
             raise OctapError(f"{root / RECIPE} is damaged: {error!r}") from error
 
     def training_data(self, root: Path) -> TrainingData:
         recipe = self.recipe(root)
+        require(recipe["version"] <= self.version, f"{root} was collected by a newer Octap")
         return TrainingData(
             LeRobotDemonstrations(root),
             Provenance(recipe["tasks"], recipe["randomised"]),

@@ -117,7 +117,7 @@ def _look(rng: np.random.Generator) -> dict[str, Any]:
 
 
 def _clutter(scene: Scene, rng: np.random.Generator) -> list[dict[str, Any]]:
-    """Up to six solid blocks in dull colours, clear of the grasps and of the containers."""
+    """Up to six solid pieces in dull colours, clear of the grasps and of the containers."""
     taken = [(item["position"], OBJECT_GAP) for item in scene["objects"]]
     taken += [(position, CONTAINER_GAP) for position in scene["containers"].values()]
     count, clutter = rng.integers(3, 7), []

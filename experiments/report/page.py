@@ -8,11 +8,11 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from experiments.console import say
-from experiments.files import digest, read_lines, staged
+from experiments.files import digest, find_files, read_lines, staged
 from experiments.records import RECORDS, Record, read_records
 from experiments.report import figures
 from experiments.report.summary import Condition, Score, split_order, summarise
-from experiments.runs import METRICS, RUN_FILE, Run
+from experiments.runs import METRICS, Run, find_runs
 from octap.errors import require
 
 COLUMNS = "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high"
@@ -20,15 +20,19 @@ COLUMNS = "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_hig
 
 def report(folder: Path) -> None:
     require(folder.is_dir(), f"{folder} is not a folder")
-    files = {path: read_records(path) for path in sorted(folder.rglob(RECORDS))}
+    files = {path: read_records(path) for path in find_files(folder, RECORDS)}
     scores = summarise(record for records in files.values() for record in records)
     require(scores, f"there are no episode records under {folder}; `octap eval` writes them")
-    runs = {path.parent: Run.read(path.parent) for path in sorted(folder.rglob(RUN_FILE))}
+    runs = {place: Run.read(place) for place in find_runs(folder)}
     names = {
         place: str(place.relative_to(folder)) if place != folder else folder.resolve().name
         for place in runs
     }
     curves = {names[place]: rows for place in runs if (rows := read_lines(place / METRICS))}
+
+    unscored = [names[p] for p in runs if not any(files[f] for f in files if p in f.parents)]
+    if unscored:
+        say(f"Not evaluated yet, so not in the scores: {'; '.join(unscored)}")
 
     out = folder / "report"
     (out / "videos").mkdir(parents=True, exist_ok=True)
@@ -44,6 +48,7 @@ def report(folder: Path) -> None:
     )
     page = pages.get_template("page.html").render(
         scores=scores,
+        unscored=unscored,
         has_curves=bool(curves),
         has_strip=bool(typical),
         filmed=[(Condition.of(record), record, f"videos/{video.name}") for record, video in filmed],

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist, fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rich.table import Column, Table
 from scipy.special import stdtrit
 
 from experiments.records import Record
@@ -42,10 +41,12 @@ class Score:
     seeds: int
     episodes: int
     estimate: Estimate | None  # None while episodes are missing: the first to end are not typical
+    precisions: int
 
     @property
     def basis(self) -> str:
-        return "this checkpoint only" if self.seeds == 1 else f"over {self.seeds} seeds"
+        over = "this checkpoint only" if self.seeds == 1 else f"over {self.seeds} seeds"
+        return over if self.precisions == 1 else f"{over}, of mixed precision"
 
 
 def split_order(split: str) -> tuple[int, str]:
@@ -73,15 +74,9 @@ def wilson(rate: float, count: float) -> tuple[float, float]:
     return (centre - half) / (1 + Z**2 / count), (centre + half) / (1 + Z**2 / count)
 
 
-def as_table(scores: Iterable[Score]) -> Table:
-    numbers = (Column(name, justify="right") for name in ("episodes", "success"))
-    table = Table(Column("split", no_wrap=True), *numbers, "95% interval", box=None)
-    for score in scores:
-        cells = ("incomplete", "")
-        if found := score.estimate:
-            cells = (f"{found.success:.1f}%", f"{found.low:.1f}–{found.high:.1f}, {score.basis}")
-        table.add_row(score.split, str(score.episodes), *cells)
-    return table
+def as_row(score: Score) -> dict[str, Any]:
+    numbers = dict(zip(("success", "ci_low", "ci_high"), score.estimate or [None] * 3, strict=True))
+    return {"split": score.split, "episodes": score.episodes, **numbers, "interval": score.basis}
 
 
 def _score(condition: Condition, split: str, records: list[Record]) -> Score:
@@ -98,7 +93,8 @@ def _score(condition: Condition, split: str, records: list[Record]) -> Score:
     planned = max(distinct, *(record.get("planned") or 0 for record in records))
     whole = len(records) == planned * len(outcomes)
     estimate = _estimate([list(tasks.values()) for tasks in outcomes.values()]) if whole else None
-    return Score(condition, split, len(outcomes), len(records), estimate)
+    precisions = len({str(record.get("precision")) for record in records})
+    return Score(condition, split, len(outcomes), len(records), estimate, precisions)
 
 
 def _estimate(runs: list[list[list[bool]]]) -> Estimate:

@@ -1,4 +1,5 @@
 import csv
+import json
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -93,9 +94,29 @@ def test_evaluation_resumes_and_keeps_settings_apart(run_copy, octap, refusal):
     assert plain["episodes"] == control["episodes"] == "6"
     assert "eval.control=blank_image" in control["variant"] and "control" not in plain["variant"]
 
-    weights = run_copy / "policy" / "model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
-    assert "another weights" in refusal("eval", f"run={run_copy}", *FEW)
+    path.write_text(path.read_text().replace('["float32"', '["bfloat16"'))
+    assert "another precision" in refusal("eval", f"run={run_copy}", *FEW)
+    described = run_copy / "policy" / "policy.json"
+    described.write_text(described.read_text().replace('"euler_steps": 4', '"euler_steps": 1'))
+    assert "changed after training" in refusal("eval", f"run={run_copy}", *FEW)
+
+
+def test_a_folder_of_runs_is_evaluated_and_reported_through_links(
+    run_copy, tiny, octap, tmp_path, capsys
+):
+    sweep, options = tmp_path / "sweep", [*FEW, "eval.videos=0"]
+    octap("train", *tiny, "seed=1", f"out={sweep / 'own'}")
+    (sweep / "linked").symlink_to(run_copy)
+    (sweep / "loop").symlink_to(sweep)
+    (sweep / "run.json").write_text("another program's")
+    octap("eval", f"run={sweep / 'own'}", *options)
+    octap("report", sweep)
+    assert "not in the scores: linked" in (sweep / "report" / "index.html").read_text()
+    capsys.readouterr()
+    octap("eval", f"run={sweep}", *options, "format=json")
+    assert [row["run"] for row in json.loads(capsys.readouterr().out)] == ["linked", "own"]
+    octap("report", sweep)
+    assert next(csv.DictReader((sweep / "report" / "summary.csv").open()))["seeds"] == "2"
 
 
 def test_a_run_that_saw_randomised_scenes_is_refused_clean2random(octap, refusal, tiny, tmp_path):
@@ -109,13 +130,14 @@ def test_a_run_that_saw_randomised_scenes_is_refused_clean2random(octap, refusal
     )
     octap("train", *tiny, f"data.root={data}", f"out={run}")
     assert "saw randomised scenes" in refusal("eval", f"run={run}", "eval.splits=clean2random")
+    assert "never trained" in refusal("eval", f"run={run}", "eval.tasks=place")
     octap("eval", f"run={run}", "eval.episodes=1", "eval.workers=1", "eval.videos=0")
     [records] = map(read_lines, run.rglob("episodes.jsonl"))
     assert {r["split"] for r in records} == set(TABLETOP.splits) - {"clean2random"}
 
 
 def test_mistakes(run_copy, refusal, tmp_path):
-    assert "not a training run" in refusal("eval", f"run={tmp_path}")
+    assert "not a training run" in refusal("eval", f"run={tmp_path / 'none'}")
     assert "did you mean 'clean2random'" in refusal(
         "eval", f"run={run_copy}", "eval.splits=clean2rand"
     )

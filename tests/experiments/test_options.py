@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from experiments.options import Options
+from octap import OctapError
 
 TRAIN = ["backbone=dinov2_small", "data.root=d", "out=o"]
 
@@ -44,7 +45,9 @@ def test_paths_arrive_as_typed(text):
         ("train.lr=nan", "train.lr"),
         ("train.betas=a,b", "train.betas"),
         ("policy.width=1000", "multiple of policy.heads"),
-        ("backbone.mode=lazy", "frozen or finetune"),
+        ("backbone.mode=lazy", "frozen, lora, finetune"),
+        ("backbone.train_vision=maybe", "train_vision"),
+        ("data.stride=17", "never be trained on"),
         ("seed=0,1", "add -m"),
         ("seed", "key=value"),
         ("out=", "needs out="),
@@ -74,7 +77,7 @@ def test_changes_do_not_depend_on_spelling():
 def test_a_sweep_gives_each_run_a_folder():
     jobs = Options("train").jobs([*TRAIN, "seed=range(2)", "policy=small,paper"], multirun=True)
     assert {(j.config.out, j.config.seed, j.config.policy.width) for j in jobs} == {
-        (f"o/policy={name},seed={seed}", seed, width)
+        (f"o/backbone=dinov2_small,policy={name},seed={seed}", seed, width)
         for name, width in (("small", 32), ("paper", 1024))
         for seed in (0, 1)
     }
@@ -83,17 +86,36 @@ def test_a_sweep_gives_each_run_a_folder():
 def test_a_users_own_group_files(tmp_path):
     folder = tmp_path / "my conf, café"
     for group, text in [
-        ("backbone", "name: mine\nfamily: vlm\nmodel: {path: me/mine}\n"),
+        ("backbone", "name: mine\nfamily: vlm\nmode: lora\nmodel: {path: me/mine}\n"),
         ("policy", "defaults: [paper]\nwidth: 256\n"),
     ]:
         (folder / group).mkdir(parents=True)
         (folder / group / "mine.yaml").write_text(text)
     [mine] = Options("train", folder).jobs([*TRAIN, "backbone=mine", "policy=mine"])
     assert (mine.config.backbone.model.path, mine.config.policy.width) == ("me/mine", 256)
-    assert mine.changes["policy"] == "mine"
+    assert mine.changes["policy"] == "mine" and mine.config.backbone.mode == "lora"
+    (folder / "policy" / "small.yaml").write_text("width: 48")
+    with pytest.raises(OctapError, match="rename it"):
+        Options("train", folder)
 
 
-@pytest.mark.parametrize("command", ["demo", "collect", "train", "eval", "report"])
+def test_a_setting_that_would_do_nothing_is_refused():
+    with pytest.raises(OctapError, match="does nothing"):
+        job("policy.pathway=projector", "policy.tokens_per_tap=8")
+
+
+def test_a_later_sweep_can_add_one_seed():
+    [added] = Options("train").jobs([*TRAIN, "seed=2"], multirun=True)
+    assert added.config.out == "o/backbone=dinov2_small,seed=2"
+
+
+def test_the_small_recipe_trains_on_every_action_whatever_the_horizon():
+    assert job("policy=small", "policy.horizon=4").config.data.stride == 4
+
+
+@pytest.mark.parametrize(
+    "command", ["demo", "collect", "train", "eval", "report", "backbones", "doctor", "ground"]
+)
 def test_help(octap, capsys, command):
     octap(command, "--help")
     assert capsys.readouterr().out.startswith(f"usage: octap {command} ")

@@ -90,3 +90,8 @@ def test_a_bad_record_is_named(refusal, tmp_path, change, message):
     write(tmp_path, [records(1)[0] | change])
     said = refusal("report", tmp_path)
     assert message in said and "record 1" in said
+
+
+def test_mixed_precisions_are_named():
+    [score] = summarise(records(1, precision="float32") + records(1, seed=1, precision="bfloat16"))
+    assert score.basis == "over 2 seeds, of mixed precision"

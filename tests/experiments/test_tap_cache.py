@@ -24,7 +24,7 @@ def train(octap, tiny, tmp_path, capsys):
 
 def test_seeds_and_heads_share_an_entry(train, monkeypatch):
     train()
-    monkeypatch.delattr(Policy, "encode")
+    monkeypatch.delattr(tap_cache, "_fill")
     said, entries = train("seed=1", "policy.width=16")
     assert "Using cached taps" in said and len(entries) == 1
 
@@ -51,11 +51,15 @@ def test_whatever_changes_a_tap_changes_the_key(train, tiny_models, dataset_copy
     counts.append(len(train(*own)[1]))
     for option in (
         "backbone.processor.do_normalize=false",
-        "data.stride=16",
+        "data.stride=4",
+        "backbone.tap_choice=final",
+        "policy.tap_norm=none",
+        "backbone.init=random",
         "train.precision=bfloat16",
     ):
         counts.append(len(train(*own, option)[1]))
-    assert counts == list(range(1, 9))
+    counts.append(len(train(*own, "backbone.init=random", "seed=1")[1]))
+    assert counts == list(range(1, 13))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +78,7 @@ def test_an_interrupted_or_truncated_entry_is_completed(train, tiny, tmp_path, m
 
     def interrupted(self, inputs):
         calls.append(len(inputs["input_ids"]))
-        if len(calls) == 7:  # after the probe and five batches, four of them saved
+        if len(calls) == 8:  # after two probes and five batches, four of them saved
             raise KeyboardInterrupt
         return encode(self, inputs)
 
@@ -83,4 +87,4 @@ def test_an_interrupted_or_truncated_entry_is_completed(train, tiny, tmp_path, m
     assert main(["train", *tiny, f"cache.dir={tmp_path}", f"out={tmp_path / 'stopped'}"]) == 130
     train()
     assert entry.read_bytes() == whole
-    assert sum(calls[8:]) == 26 * (2 + 4) - 4 * tap_cache.BATCH
+    assert sum(calls[10:]) == 26 * (2 + 4) - 4 * tap_cache.BATCH

@@ -46,8 +46,9 @@ def set_last_action(root, value):
             "data.augment=true",
             "train.micro_batch_size=3",
         ],
+        ["backbone.mode=lora", "backbone.init=random", "backbone.gradient_checkpointing=true"],
     ],
-    ids=["cached", "fine-tuned with dropout, augmentation and accumulation"],
+    ids=["cached", "fine-tuned with dropout, augmentation and accumulation", "random with LoRA"],
 )
 def test_a_killed_run_resumes_bit_for_bit(octap, tiny, tmp_path, capsys, extra):
     options = [
@@ -109,8 +110,11 @@ def test_how_the_work_is_done_changes_no_loss(tiny, finished_run, octap, tmp_pat
         "train.batch_size=5", "train.repeats=3", "train.lr=1e-3", "train.final_lr=1e-3",
         "train.warmup=0.5", "train.betas=0.5,0.9", "train.weight_decay=0.1", "train.clip_norm=0.01",
         "train.precision=bfloat16", "policy.dropout=0.1", "policy.positions=actions",
-        "policy.normalisation=min_max", "policy.resampler_init=flat", "policy.horizon=12",
+        "policy.normalisation=min_max", "policy.resampler_init=flat", "policy.horizon=4",
         "policy.planning_tokens=0", "policy.tokens_per_tap=8", "policy.heads=4",
+        "policy.pathway=projector", "policy.tap_norm=affine", "policy.tap_norm=none",
+        "backbone.taps=3", "backbone.tap_choice=last", "backbone.tap_choice=bin_means",
+        "backbone.mode=lora", "backbone.init=random",
     ],
 )  # fmt: skip
 def test_every_setting_changes_the_result_and_the_variant(
@@ -196,3 +200,10 @@ def test_a_real_vlm_trains_and_acts(mode, octap, tmp_path, observation):
     saved = json.loads((out / "policy" / "policy.json").read_text())["backbone"]["model"]
     assert saved["path"] == "HuggingFaceTB/SmolVLM-256M-Instruct" and len(saved["revision"]) == 40
     assert Policy.load(out / "policy").act(observation).shape == (8, 4)
+
+
+def test_a_run_that_cannot_start_leaves_its_folder_free(tiny, refusal, tmp_path):
+    assert "backbone.processor" in refusal(
+        "train", *tiny, "backbone.processor.size.hieght=5", f"out={tmp_path}"
+    )
+    assert not any(tmp_path.iterdir())

@@ -30,10 +30,10 @@ def head():
     """`policy=paper`, narrowed, with the reference's weights."""
     sources = {
         "conditioner.projector": ["projector"],
-        "conditioner.query": ["resampler.q"],
-        "conditioner.key_value": ["resampler.k", "resampler.v"],
-        "conditioner.out": ["resampler.out"],
-        "conditioner.norm": ["resampler.norm"],
+        "conditioner.resampler.query": ["resampler.q"],
+        "conditioner.resampler.key_value": ["resampler.k", "resampler.v"],
+        "conditioner.resampler.out": ["resampler.out"],
+        "conditioner.resampler.norm": ["resampler.norm"],
         "dit.modulation": [f"blocks.{b}.modulation" for b in range(16)],
         "dit.action_in": ["action_encoder.0"],
         "dit.action_encoder.0": ["action_encoder.1"],
@@ -51,8 +51,8 @@ def head():
         for kind in ("weight", "bias")
     }
     weights |= {
-        "conditioner.depth_embedding": GOLDEN["param.depth_embedding"],
-        "conditioner.queries": GOLDEN["param.resampler.queries"],
+        "conditioner.resampler.depth_embedding": GOLDEN["param.depth_embedding"],
+        "conditioner.resampler.queries": GOLDEN["param.resampler.queries"],
         "dit.planning": GOLDEN["param.planning"],
         "dit.positions": GOLDEN["param.positions"],
     }
@@ -63,7 +63,7 @@ def head():
 
 
 def test_matches_the_authors_outputs(head):
-    assert (head.conditioner(TAPS, MASK) - GOLDEN["expected.conditions"]).abs().max() < 1e-4
+    assert (head.conditioner(TAPS, MASK)[0] - GOLDEN["expected.conditions"]).abs().max() < 1e-4
     assert (head.sample(TAPS, MASK, STATE, NOISE) - GOLDEN["expected.actions"]).abs().max() < 1e-4
 
 
@@ -90,7 +90,7 @@ def test_parameter_counts(tap_width, action, state, conditioner, dit):
 
 def test_small_keeps_the_shape_of_the_paper_head():
     head = Head(shipped("small"), 8, 24, 6, 5)
-    assert head.conditioner(TAPS, MASK).shape[1:3] == (8, 64)
+    assert head.conditioner(TAPS, MASK)[0].shape[1:3] == (8, 64)
     assert len(head.dit.blocks) == 16
 
 
@@ -101,7 +101,7 @@ def test_loss_is_the_velocity_error_of_each_repeat_taken_alone(head):
     buckets = [[250, 500, 0], [750, 125, 999]]
     expected = torch.zeros(2, 16)
     for i, r in np.ndindex(2, 3):
-        context = head.dit.read(head.conditioner(TAPS[[i]], MASK[[i]]), STATE[[i]])
+        context = head.dit.read(*head.conditioner(TAPS[[i]], MASK[[i]]), STATE[[i]])
         noisy = (1 - time[i, r]) * noise[i, r] + time[i, r] * actions[i]
         clock = head.dit.clock(torch.tensor([[buckets[i][r]]]))
         velocity = head.dit(noisy[None, None], context, clock)[0, 0]
@@ -143,8 +143,34 @@ def test_sharp_queries_start_out_reading_different_things():
         torch.manual_seed(0)
         conditioner = Head(replace(shipped("small"), resampler_init=start), 8, 24, 6, 5).conditioner
         read = []
-        conditioner.out.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
+        conditioner.resampler.out.register_forward_pre_hook(
+            lambda _, inputs: read.append(inputs[0])
+        )
         conditioner(TAPS, MASK)
         return read[0].std(dim=1).mean()
 
     assert variety("sharp") > 50 * variety("flat")
+
+
+def test_the_projector_pathway_reads_every_token_but_the_padding():
+    torch.manual_seed(0)
+    head = Head(replace(shipped("small"), pathway="projector"), 8, 24, 6, 5)
+    assert count(head.conditioner) == 24 * 32 + 32
+    actions = head.sample(TAPS, MASK, STATE, NOISE[:, :8])
+    assert not MASK.all()
+    garbled = torch.where(MASK[:, None, :, None], TAPS, 9)
+    torch.testing.assert_close(head.sample(garbled, MASK, STATE, NOISE[:, :8]), actions)
+
+
+@pytest.mark.parametrize("taps", [1, 3, 8])
+def test_every_tap_is_read_by_the_same_sixteen_blocks(taps):
+    head, states = Head(shipped("small"), taps, 24, 6, 5), TAPS[:, :taps].clone().requires_grad_()
+    head.sample(states, MASK, STATE, NOISE[:, :8]).sum().backward()
+    assert len(head.dit.blocks) == 16 and states.grad.abs().sum(dim=(0, 2, 3)).all()
+
+
+def test_the_affine_tap_norm_adds_two_vectors():
+    plain, affine = (
+        Head(replace(shipped("small"), tap_norm=n), 8, 24, 6, 5) for n in ("plain", "affine")
+    )
+    assert count(affine) - count(plain) == 2 * 24

@@ -24,7 +24,7 @@ def policy(finished_run):
     return Policy.load(finished_run / "policy", "cpu", "float32")
 
 
-@pytest.mark.parametrize("mode", ["frozen", "finetune"])
+@pytest.mark.parametrize("mode", ["frozen", "lora", "finetune"])
 def test_the_folder_alone_gives_the_trained_actions_in_a_fresh_process(
     mode, octap, tiny, tiny_models, dataset_copy, tmp_path, observation, monkeypatch
 ):
@@ -37,7 +37,13 @@ def test_the_folder_alone_gives_the_trained_actions_in_a_fresh_process(
         f"backbone.model.path={vision}",
         f"backbone.mode={mode}",
     ]
-    octap("train", *tiny, *options, "train.backbone_lr=0.01", f"out={tmp_path / 'run'}")
+    octap(
+        "train",
+        *tiny,
+        *options,
+        *["train.backbone_lr=0.01"] * (mode != "frozen"),
+        f"out={tmp_path / 'run'}",
+    )
     expected = trained[0].eval().act(observation, 5)
     moved = (tmp_path / "run" / "policy").rename(tmp_path / "moved")
     for folder in (dataset_copy, vision, tmp_path / "run"):

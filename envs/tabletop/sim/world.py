@@ -155,6 +155,7 @@ def _add_fixtures(spec: mujoco.MjSpec) -> None:
             )
     for index in range(CLUTTER):
         body = spec.worldbody.add_body(name=f"clutter{index}", mocap=True)
-        size = np.roll([0.025, 0.015, 0.01], index).tolist()
-        kind = Geom.mjGEOM_BOX if index % 2 else Geom.mjGEOM_ELLIPSOID
-        body.add_geom(type=kind, size=size, pos=[0, 0, size[2]])
+        # Only shapes that training has, so that randomised demonstrations leak no held-out one.
+        kind = SHAPES[("cube", "cylinder", "ball")[index % 3]]["type"]
+        half = 0.012 + 0.002 * index
+        body.add_geom(type=kind, size=[half] * 3, pos=[0, 0, half])

@@ -33,8 +33,18 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def cast_fixed_weights(module: nn.Module, dtype: torch.dtype) -> None:
-    """Casts once the matrices that are not trained, which autocast would cast on every call."""
+def place[M: nn.Module](module: M, device: torch.device, dtype: torch.dtype) -> M:
+    """Readies a model to compute in `dtype` under `autocast`, whatever it was stored in.
+
+    Matrices that are not trained are cast once, where autocast would cast them on every call.
+    All else is float32, so norms, residuals and updates keep their precision.
+    """
     for layer in module.modules():
-        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
-            layer.to(dtype)
+        for weight in layer.parameters(recurse=False):
+            fixed = isinstance(layer, nn.Linear) and not weight.requires_grad
+            weight.data = weight.data.to(device, dtype if fixed else torch.float32)
+    return module.to(device)
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

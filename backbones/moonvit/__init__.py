@@ -1,0 +1,1 @@
+"""GroundingPI and LocateAnything: a MoonViT tower and a Qwen decoder, from native parts."""

@@ -1,0 +1,1 @@
+"""Video diffusion transformers, read in one pass over one clean frame."""

@@ -1,0 +1,4 @@
+name: groundingpi
+family: groundingpi
+model:
+  path: GroundingPI/GroundingPI

@@ -1,0 +1,4 @@
+name: rex_omni_3b
+family: vlm
+model:
+  path: IDEA-Research/Rex-Omni

@@ -1,0 +1,3 @@
+defaults:
+  - backbones_schema
+  - _self_

@@ -1,0 +1,8 @@
+licence: Apache-2.0
+architecture:
+  model_type: dinov2
+  num_hidden_layers: 12
+  hidden_size: 384
+  num_attention_heads: 6
+  patch_size: 14
+  image_size: 518

@@ -1,0 +1,5 @@
+defaults:
+  - doctor_schema
+  - backbone: null
+  - policy: small
+  - _self_

@@ -1,0 +1,4 @@
+defaults:
+  - ground_schema
+  - backbone: groundingpi
+  - _self_

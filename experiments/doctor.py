@@ -1,0 +1,111 @@
+"""`octap doctor`: what works on this machine or with a backbone, and how to mend what does not."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from backbones import hardware
+from backbones.base import Answer, Speaker
+from backbones.config import BackboneConfig
+from backbones.registry import build_speaker, family
+from envs.tabletop.benchmark import Tabletop
+from envs.workers import start_workers
+from experiments.config import DoctorCommand
+from experiments.conformance import OBSERVATION, SHORT, SIZE, Conformance
+from experiments.console import print_table, say
+from octap.errors import OctapError, require
+
+QUESTION = "What color is the square? Answer in one word."
+
+type Row = dict[str, Any]
+
+
+def doctor(command: DoctorCommand, card: dict[str, Any]) -> None:
+    device = hardware.pick_device(command.device)
+    dtype = hardware.pick_dtype(command.precision, device)
+    rows = [_check("device", lambda: f"{device}, computing in {dtype}")]
+    if command.backbone is None:
+        rows.append(_check("tabletop", _simulate))
+    else:
+        rows += _backbone_rows(command, command.backbone, device, dtype)
+        speaks = issubclass(family(command.backbone.family), Speaker)
+        if rows[1]["ok"] and speaks and command.backbone.init == "pretrained":
+            config = command.backbone
+            rows.append(
+                _check("answers about a picture", lambda: _ask(config, card, device, dtype))
+            )
+    print_table(rows, command.format)
+    failed = [row["check"] for row in rows if not row["ok"]]
+    require(not failed, f"failed: {'; '.join(failed)}")
+
+
+def judge(ask: Callable[[np.ndarray, str], Answer], card: dict[str, Any]) -> str:
+    """Asks about two pictures with opposite answers, which a wrong weight mapping cannot fake."""
+    said = []
+    for first in (True, False):
+        picture = np.full((224, 224, 3), 255, np.uint8)
+        if "pointing" in card:  # a grounder may answer any question in coordinates
+            left = 20 if first else 140
+            picture[80:144, left : left + 64] = (220, 0, 0)
+            text = ask(picture, card["pointing"]).text
+            found = re.search(r"<(\d+)>", text)
+            right = bool(found and left - 10 <= int(found[1]) * 0.224 <= left + 64)
+        else:
+            picture[48:176, 48:176] = (220, 0, 0) if first else (0, 0, 220)
+            text = ask(picture, card.get("question", QUESTION)).text
+            right = set(re.findall(r"\b(red|blue)\b", text.lower())) == {"red" if first else "blue"}
+        require(
+            right, f"it gave the wrong answer {text!r}; the weights may be damaged or misplaced"
+        )
+        said.append(text.strip())
+    return " / ".join(said)
+
+
+def _check(name: str, check: Callable[[], str | None]) -> Row:
+    say(f"Checking: {name}")
+    try:
+        return {"check": name, "ok": True, "detail": check() or ""}
+    except OctapError as error:
+        return {"check": name, "ok": False, "detail": str(error).replace("\n", " ")}
+
+
+def _simulate() -> str:
+    tabletop = Tabletop()
+    with start_workers(tabletop.simulator(tabletop.embodiment(112)), 1) as [worker]:
+        worker.send("demonstrate", asdict(tabletop.demonstration_episode("lift", 0, 0, False)))
+        played = worker.receive()
+    require(played["images"]["front"].std() > 1, "the pictures are blank; check the OpenGL driver")
+    require(played["success"], "the expert failed; check the versions of mujoco and robosuite")
+    return "it renders, and the expert lifts an object"
+
+
+def _backbone_rows(
+    command: DoctorCommand, config: BackboneConfig, device: torch.device, dtype: torch.dtype
+) -> Iterator[Row]:
+    suites = []
+
+    def load() -> str:
+        suites.append(suite := Conformance(config, command.policy, device, dtype))
+        suite.policy.act(OBSERVATION)
+        _, _, length, width = suite.taps([[0]], [SHORT]).states.shape
+        return (
+            f"{suite.backbone.depth} blocks of width {width}; {length} "
+            f"tokens for a {SIZE}-pixel picture and '{SHORT}'"
+        )
+
+    yield _check("loads and acts", load)
+    for check in suites[0].checks() if suites and command.conformance else ():
+        yield _check(check.__name__.replace("_", " "), check)
+
+
+def _ask(
+    config: BackboneConfig, card: dict[str, Any], device: torch.device, dtype: torch.dtype
+) -> str:
+    speaker = hardware.place(build_speaker(config), device, dtype)
+    with torch.inference_mode(), hardware.autocast(device, dtype):
+        verdict = judge(lambda picture, question: speaker.answer(picture, question, 32), card)
+    return verdict

@@ -1,0 +1,140 @@
+"""`octap ground`: GroundingPI's boxes or points, drawn and as JSON."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import asdict
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageOps
+
+from backbones import grounding, hardware
+from backbones.base import Answer
+from backbones.registry import build_speaker
+from experiments.config import GroundCommand
+from experiments.console import print_table, progress, say
+from experiments.files import digest, staged, write_json
+from octap.errors import require
+
+PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+COLOURS = ("#e6194b", "#1a7f37", "#4363d8", "#d9700a", "#911eb4", "#008b8b")
+
+
+def ground(command: GroundCommand) -> None:
+    source, out = Path(command.image), Path(command.out)
+    require(
+        command.backbone.family == "groundingpi", "only the groundingpi family speaks this protocol"
+    )
+    require(source.exists(), f"there is no file or folder {source}")
+    require(source.resolve() != out.resolve(), "out= must not be the folder of pictures itself")
+    files = [source]
+    if source.is_dir():
+        files = sorted(file for file in source.glob("[!.]*") if file.suffix.lower() in PICTURES)
+    require(files, f"{source} holds no pictures")
+    question = grounding.prompt(command.task, _labels(command))
+    device = hardware.pick_device(command.device)
+    dtype = hardware.pick_dtype(command.precision, device)
+    out.mkdir(parents=True, exist_ok=True)
+    speaker = hardware.place(build_speaker(command.backbone), device, dtype)
+
+    def ask(picture: np.ndarray) -> Answer:
+        with torch.inference_mode(), hardware.autocast(device, dtype):
+            answer = speaker.answer(picture, question, command.max_tokens)
+        return answer
+
+    results = []
+    with progress("Grounding", len(files)) as bar:
+        for file in bar.track(files):
+            # Another question, model or folder gives another name, so earlier answers stay.
+            asked = [question, asdict(speaker.config), command.max_tokens, str(file.resolve())]
+            name = f"{file.name}.{digest(asked)[:6]}"
+            (out / f"{name}.png").unlink(missing_ok=True)
+            result: dict[str, Any] = {
+                "image": str(file),
+                "model": asdict(speaker.config.model),
+                "prompt": question,
+                "raw": None,
+                "entries": [],
+                "drawing": None,
+            }
+            results.append(result | _ground_one(file, command.task, ask, out / f"{name}.png"))
+            write_json(out / f"{name}.json", results[-1])
+    print_table(results if command.format == "json" else list(map(_brief, results)), command.format)
+    say(f"Drawings and answers are in {out}")
+    failed = sum(result["error"] is not None for result in results)
+    require(not failed, f"{failed} of {len(files)} pictures got no valid answer")
+
+
+def _labels(command: GroundCommand) -> list[str]:
+    query = unicodedata.normalize("NFC", command.query)
+    parts = query.split(",") if grounding.TASKS[command.task].takes == "categories" else [query]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _ground_one(
+    file: Path, task: str, ask: Callable[[np.ndarray], Answer], drawing: Path
+) -> dict[str, Any]:
+    try:
+        picture = _read_picture(file)
+    except (OSError, Image.DecompressionBombError) as error:
+        return {"error": f"cannot read the picture: {error}"}
+    raw, finished = ask(np.array(picture))
+    if not finished:  # its first entries may parse, but they are not the whole answer
+        return {"raw": raw, "error": "the answer was cut off; raise max_tokens"}
+    try:
+        parsed = grounding.parse(raw, task)
+    except grounding.ProtocolError as error:
+        return {"raw": raw, "error": str(error)}
+    entries = [
+        {
+            "label": label,
+            "tokens": shapes,
+            "pixels": [grounding.to_pixels(s, *picture.size) for s in shapes],
+        }
+        for label, shapes in parsed
+    ]
+    with staged(drawing) as draft:
+        _draw(picture, entries).save(draft)
+    return {"raw": raw, "entries": entries, "drawing": str(drawing), "error": None}
+
+
+def _read_picture(file: Path) -> Image.Image:
+    """As a viewer shows it: upright, in 8 bits, and on white where it is transparent."""
+    with Image.open(file) as stored:
+        picture = ImageOps.exif_transpose(stored)
+    if picture.mode.startswith("I;16"):  # Pillow would clip it to white
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    white = Image.new("RGBA", picture.size, "white")
+    return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+
+
+def _draw(picture: Image.Image, entries: list[dict[str, Any]]) -> Image.Image:
+    pen, stroke = ImageDraw.Draw(picture), max(2, min(picture.size) // 200)
+    for entry, colour in zip(entries, cycle(COLOURS)):
+        for shape in entry["pixels"]:
+            if len(shape) == 4:
+                pen.rectangle(shape, outline=colour, width=stroke)
+            else:
+                pen.circle(shape, 2 * stroke, fill=colour, outline="white")
+            corner = shape[0], max(0, shape[1] - 9 * stroke)
+            pen.text(
+                corner,
+                entry["label"],
+                "white",
+                font_size=6 * stroke,
+                stroke_width=stroke // 2,
+                stroke_fill=colour,
+            )
+    return picture
+
+
+def _brief(result: dict[str, Any]) -> dict[str, Any]:
+    found = ", ".join(f"{len(entry['pixels'])} × {entry['label']}" for entry in result["entries"])
+    problem = result["error"] and f"{result['error']}; it said {result['raw']!r}"
+    return {
+        "image": result["image"],
+        "answer": found or (problem if result["raw"] is not None else result["error"]),
+    }
