@@ -1,5 +1,6 @@
 """A vision-only transformer, with a text encoder's tokens appended to each of its taps."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,13 @@ import numpy as np
 import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
+    AutoModelForImageClassification,
+    AutoTokenizer,
+)
 
 from backbones import hub, pretrained
 from backbones.base import Backbone, Outline
@@ -49,7 +56,13 @@ class VisionWithText(Backbone):
         if config.text_model is None:
             raise OctapError("the vision_text family needs backbone.text_model")
         vision, text = hub.locate(config.model), hub.locate(config.text_model)
-        self.vision: Any = pretrained.load_model(AutoModel, vision, self.random)
+        saved_as = pretrained.read_json(vision / "config.json").get("architectures") or [""]
+        classifier = saved_as[0].endswith("ForImageClassification")
+        kind = AutoModelForImageClassification if classifier else AutoModel
+        self.vision: Any = pretrained.load_model(kind, vision, self.random).base_model
+        # DINOv2 fits its positions to any picture. ViT does so only when asked.
+        asks = "interpolate_pos_encoding" in inspect.signature(self.vision.forward).parameters
+        self.any_size = {"interpolate_pos_encoding": True} if asks else {}
         self.text: Any = pretrained.load_model(AutoModel, text)
         self.width = self.vision.config.hidden_size
         require(
@@ -71,7 +84,7 @@ class VisionWithText(Backbone):
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         pixels, has_word = inputs["pixel_values"], inputs["attention_mask"]
         seen = rearrange(
-            self.capture(lambda: self.vision(pixels.flatten(0, 1))),
+            self.capture(lambda: self.vision(pixels.flatten(0, 1), **self.any_size)),
             "(batch view) tap token width -> batch tap (view token) width",
             batch=len(pixels),
         )

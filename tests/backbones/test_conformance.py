@@ -14,7 +14,9 @@ from experiments.conformance import PICTURES, SHORT
 from octap import OctapError
 
 VLMS = [
-    name for name in ENTRIES if name not in ("dinov2_small", "wan22_ti2v_5b", "cosmos_predict25")
+    name
+    for name in ENTRIES
+    if name not in ("dinov2_small", "vit_base", "wan22_ti2v_5b", "cosmos_predict25")
 ]
 SPOKEN = "answers about a picture"
 

@@ -51,7 +51,7 @@ def build(*arguments):
 
 
 def options(name, folder):
-    if name == "dinov2_small":
+    if name in ("dinov2_small", "vit_base"):
         paths = [f"backbone.model.path={folder}/vision", f"backbone.text_model.path={folder}/text"]
         return [f"backbone={name}", *paths]
     small = {
@@ -175,6 +175,20 @@ def dinov2(config, folder):
     config |= size | {"num_hidden_layers": 9, "patch_size": 28, "image_size": 112}
     hf.Dinov2Model(hf.AutoConfig.for_model(**config)).save_pretrained(folder / "vision")
     hf.BitImageProcessor().save_pretrained(folder / "vision")
+    text_encoder(size, folder)
+
+
+def vit(config, folder):
+    size = {"hidden_size": 16, "num_attention_heads": 2}
+    config |= size | {"num_hidden_layers": 9, "intermediate_size": 32}
+    hf.ViTForImageClassification(hf.AutoConfig.for_model(**config)).save_pretrained(
+        folder / "vision"
+    )
+    hf.ViTImageProcessor().save_pretrained(folder / "vision")
+    text_encoder(size, folder)
+
+
+def text_encoder(size, folder):
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     bert = hf.BertConfig(
         vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16, **size
@@ -340,6 +354,7 @@ def cosmos(config, folder):
 WRITERS = {
     "cosmos_predict25": cosmos,
     "dinov2_small": dinov2,
+    "vit_base": vit,
     "groundingpi": moonvit,
     "locate_anything_3b": moonvit,
     "paligemma_3b": paligemma,
