@@ -1,5 +1,7 @@
 defaults:
   - doctor_schema
   - backbone: null
+  - benchmark: null
   - policy: small
+  - eval: default
   - _self_

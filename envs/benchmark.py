@@ -1,12 +1,15 @@
-"""The contracts of a benchmark and of its demonstrations."""
+"""The contract of a benchmark."""
 
+import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from envs.demonstrations import Folder
 from envs.workers import SimulatorSpec
 
 
@@ -18,18 +21,10 @@ class Episode:
     task: str
     index: int
     seed: int  # of the policy's noise, or the expert's
-    instruction: str
-    wrong_instruction: str  # names another object in the scene
+    instruction: str  # empty where the simulator words it from the scene
+    wrong_instruction: str  # names another object in the scene; empty where none is known
     step_limit: int
     scene: dict[str, Any]  # for the simulator to read
-
-
-class Trajectory(NamedTuple):
-    """An episode's raw rows. Each action is the one taken on seeing that row's observation."""
-
-    state: np.ndarray
-    actions: np.ndarray
-    instructions: list[str]
 
 
 @dataclass(frozen=True)
@@ -40,44 +35,64 @@ class Provenance:
     randomised: bool
 
 
-class Demonstrations(ABC):
-    """Episodes as raw observations and actions, whatever the file format. Picklable."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def trajectory(self, episode: int) -> Trajectory: ...
-
-    @abstractmethod
-    def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
-        """Camera name → RGB bytes."""
-
-    @abstractmethod
-    def files(self) -> list[Path]:
-        """Every file that the samples depend on, in a fixed order."""
-
-
 class TrainingData(NamedTuple):
-    demonstrations: Demonstrations
+    folders: list[Folder]
     provenance: Provenance
     embodiment: dict[str, Any]  # its description, since `envs` does not import `policy`
+    notes: Sequence[str] = ()  # for the user: what was left out, and why
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Where a simulator is on this machine."""
+
+    python: str | None = None
+    root: Path | None = None
+    seeds: Path | None = None  # where scene seeds that passed an expert's check are kept
 
 
 class Benchmark(ABC):
+    """A subclass is a dataclass, whose fields are its `benchmark.*` options."""
+
     name: ClassVar[str]
-    tasks: ClassVar[tuple[str, ...]]
-    splits: ClassVar[tuple[str, ...]]
-    version: ClassVar[int]  # raised whenever a change to the simulator could move a score
-    fps: ClassVar[int]
     jitter: ClassVar[dict[str, float]]  # strengths of colour augmentation
+    holdout: float = 0  # the share of episodes that is kept from training
 
     @abstractmethod
     def training_data(self, root: Path) -> TrainingData: ...
 
-    @abstractmethod
-    def test_episode(self, split: str, task: str, index: int, seed: int) -> Episode: ...
+
+class SimulatedBenchmark(Benchmark):
+    tasks: ClassVar[tuple[str, ...]]
+    splits: ClassVar[tuple[str, ...]]
+    episodes: ClassVar[int]  # of each task, by default
+    version: ClassVar[int]  # raised whenever a change to the simulator could move a score
+    fps: ClassVar[int]  # of its videos
+    has_wrong_instructions: ClassVar[bool] = False
+
+    def split_tasks(self, split: str, trained: Provenance) -> list[str]:
+        """The tasks of a split, for a run that trained on these."""
+        return trained.tasks
 
     @abstractmethod
-    def simulator(self, embodiment: dict[str, Any]) -> SimulatorSpec:
+    def test_episodes(
+        self,
+        tasks: Mapping[str, Sequence[str]],
+        count: int,
+        seed: int,
+        trained: Provenance,
+        installation: Installation,
+    ) -> list[Episode]:
+        """`count` episodes for each split's tasks."""
+
+    @abstractmethod
+    def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         """The simulator that gives the observations this embodiment expects."""
+
+    @abstractmethod
+    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
+        """An embodiment and an episode with which to check an installation."""
+
+
+def episode_stream(name: str, index: int, seed: int) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(name.encode()), index, seed])

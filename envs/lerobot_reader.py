@@ -1,87 +1,196 @@
-"""Reads a LeRobot v3 dataset in place."""
+"""Reads LeRobot v2.0, v2.1 and v3.0 datasets in place. Stored statistics are never read."""
 
+import io
 import json
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
-from envs.benchmark import Demonstrations, Trajectory
-from envs.video import read_frame
-from octap.errors import OctapError, require
+from envs.demonstrations import Demonstrations, Trajectory, find_folders
+from envs.lerobot_layout import read_layout
+from envs.video import count_frames, read_frame
+from octap.errors import naming, require
 
 STATE, ACTION, CAMERA = "observation.state", "action", "observation.images."
+DESCRIPTION = "annotation.human.action.task_description"
+FAULTS = (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
+
+
+def find_datasets(root: Path) -> list[Path]:
+    # A folder with half of a dataset counts too, so that it is refused and not passed over.
+    found = find_folders(root, lambda p: (p / "meta").is_dir() or any(p.glob("[dv]*/chunk-000")))
+    require(found, f"there is no LeRobot dataset at or under {root}: none has meta/info.json")
+    return found
 
 
 class LeRobotDemonstrations(Demonstrations):
-    """Holds the tables in memory, and finds frames by number. Stored statistics are never read."""
+    """Finds frames by number, never by timestamp. `cameras` picks some; by default all."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cameras: Sequence[str] | None = None) -> None:
         self.root = root
-        try:
-            self._read_metadata()
-            self._read_tables()
-        except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-            raise OctapError(f"cannot read the dataset at {root}: {error!r}") from error
+        self.info = _read_json(root / "meta" / "info.json")
+        self.described = root / "meta" / "modality.json"
+        self.modality = _read_json(self.described) if self.described.exists() else {}
+        with naming(f"cannot read the dataset at {root}", FAULTS):
+            self.features = self.info["features"]
+            self.columns = {
+                "state": self._columns("state", STATE, "state"),
+                "action": self._columns("action", ACTION, "actions"),
+            }
+            require(self.columns["action"], "its features have no 'action'")
+            self.cameras = self._cameras(cameras)
+            videos = [k for k in self.cameras.values() if self.features[k]["dtype"] == "video"]
+            self.layout = read_layout(root, self.info, videos)
 
     def __len__(self) -> int:
-        return len(self.episodes)
+        return len(self.layout.episodes)
 
-    def trajectory(self, episode: int) -> Trajectory:
-        entry = self.episodes[episode]
-        rows = slice(entry["dataset_from_index"], entry["dataset_to_index"])
-        instructions = [self.tasks[index] for index in self.task_index[rows]]
-        return Trajectory(self.state[rows], self.actions[rows], instructions)
+    def where(self, episode: int) -> str:
+        entry = self.layout.episodes[episode]
+        return f"episode {entry.number} ({self.root / entry.table})"
 
-    def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
-        images = {}
-        for key in self.video_keys:
-            first = round(self.episodes[episode][f"videos/{key}/from_timestamp"] * self.info["fps"])
-            path = self._video(episode, key)
-            images[key.removeprefix(CAMERA)] = read_frame(path, first + frame, self.info["fps"])
-        return images
+    def settings(self) -> object:
+        return [self.info, self.cameras]
 
     def files(self) -> list[Path]:
-        videos = {self._video(i, key) for i in range(len(self)) for key in self.video_keys}
-        return [*self.metadata_files, *self.table_files, *sorted(videos)]
+        tables = {entry.table for entry in self.layout.episodes}
+        videos = {name for entry in self.layout.episodes for name, _ in entry.videos.values()}
+        names = [*self.layout.files, *sorted(tables), *sorted(videos)]
+        return [self.root / name for name in names] + [self.described] * bool(self.modality)
 
-    def _read_metadata(self) -> None:
-        meta = self.root / "meta"
-        self.info = json.loads((meta / "info.json").read_text(encoding="utf-8-sig"))
-        version = self.info["codebase_version"]
-        require(version == "v3.0", f"{self.root} is LeRobot {version}, and Octap reads v3.0")
-        self.video_keys = [k for k, v in self.info["features"].items() if v["dtype"] == "video"]
-        self.metadata_files = [meta / "tasks.parquet", *sorted(meta.glob("episodes/*/*.parquet"))]
-        tasks = pq.read_table(self.metadata_files[0]).to_pydict()
-        self.tasks = dict(zip(tasks["task_index"], tasks["task"], strict=True))
-        self.episodes = []
-        for file in self.metadata_files[1:]:
-            columns = [name for name in pq.read_schema(file).names if not name.startswith("stats/")]
-            self.episodes += pq.read_table(file, columns=columns).to_pylist()
-        total = self.info["total_episodes"]
-        require(len(self) == total > 0, f"{self.root} lists {len(self)} of its {total} episodes")
+    def names(self, kind: str) -> list[str]:
+        """Of each value in a "state" or an "action"."""
+        names: list[str] = []
+        for key in self.columns[kind]:
+            given = self.features[key].get("names") or []
+            if isinstance(given, dict):
+                given = [name for group in given.values() for name in group]
+            width = self._width(key)
+            names += (
+                map(str, given) if len(given) == width else (f"{key}[{i}]" for i in range(width))
+            )
+        return names
 
-    def _read_tables(self) -> None:
-        places = {(entry["data/chunk_index"], entry["data/file_index"]) for entry in self.episodes}
-        self.table_files = [
-            self.root / self.info["data_path"].format(chunk_index=chunk, file_index=file)
-            for chunk, file in sorted(places)
-        ]
-        columns = [STATE, ACTION, "task_index", "episode_index"]
-        table = pa.concat_tables(pq.read_table(file, columns=columns) for file in self.table_files)
-        self.state, self.actions = (np.stack(table[name].to_numpy()) for name in (STATE, ACTION))
-        self.task_index = table["task_index"].to_numpy()
-        owners = [e["episode_index"] for e in self.episodes for _ in range(e["length"])]
-        require(
-            np.array_equal(table["episode_index"].to_numpy(), owners),
-            f"the tables of {self.root} do not hold the rows that its episode list promises",
-        )
+    def groups(self, kind: str) -> dict[str, range]:
+        """Where `modality.json` puts each part of the robot within a "state" or an "action"."""
+        keys, usual = self.columns[kind], STATE if kind == "state" else ACTION
+        starts = {key: sum(map(self._width, keys[:i])) for i, key in enumerate(keys)}
+        with naming(f"cannot read {self.described}", FAULTS):
+            return {
+                name: range(first + group["start"], first + group["end"])
+                for name, group in self.modality.get(kind, {}).items()
+                for first in [starts[group.get("original_key") or usual]]
+            }
 
-    def _video(self, episode: int, key: str) -> Path:
-        entry = self.episodes[episode]
-        chunk, file = entry[f"videos/{key}/chunk_index"], entry[f"videos/{key}/file_index"]
-        name: str = self.info["video_path"].format(
-            video_key=key, chunk_index=chunk, file_index=file
-        )
-        return self.root / name
+    def trajectory(self, episode: int) -> Trajectory:
+        entry = self.layout.episodes[episode]
+        task = DESCRIPTION if DESCRIPTION in self.features else "task_index"
+        columns = ("episode_index", task, *self.columns["state"], *self.columns["action"])
+        with naming(self.where(episode), FAULTS):
+            rows = _read_table(self.root / entry.table, columns)
+            rows = rows.take(_own_rows(rows, entry.number))
+            require(
+                len(rows) == entry.length > 0,
+                f"it has {len(rows)} rows, and the episode list says {entry.length}",
+            )
+            for name, first in entry.videos.values():
+                found, needed = count_frames(self.root / name), (first or 0) + entry.length
+                # Some recorders add a closing frame. Any more, and rows and frames may not match.
+                require(
+                    found >= needed and (first is not None or found <= needed + 1),
+                    f"{self.root / name} has {found} frames where {needed} are needed",
+                )
+            if entry.remarks:
+                texts = [entry.remarks] * len(rows)
+            else:
+                numbers = np.ravel(rows[task].to_pylist()).tolist()
+                unknown = set(numbers) - self.layout.tasks.keys()
+                require(not unknown, f"the task list has no task {min(unknown, default=0)}")
+                texts = [self.layout.tasks[number] for number in numbers]
+            state, actions = (self._vectors(rows, keys) for keys in self.columns.values())
+        return Trajectory(state, actions, [(text,) for text in texts])
+
+    def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
+        entry, images = self.layout.episodes[episode], {}
+        with naming(self.where(episode), FAULTS):
+            for camera, key in self.cameras.items():
+                if key in entry.videos:
+                    name, first = entry.videos[key]
+                    images[camera] = read_frame(self.root / name, (first or 0) + frame)
+                else:
+                    images[camera] = _read_picture(
+                        self.root / entry.table, key, entry.number, frame
+                    )
+        return images
+
+    def _columns(self, kind: str, usual: str, other: str) -> list[str]:
+        if groups := self.modality.get(kind):
+            return list(dict.fromkeys(g.get("original_key") or usual for g in groups.values()))
+        whole = [key for key in (usual, other) if key in self.features]
+        return whole[:1] or [key for key in self.features if key.startswith(f"{usual}.")]
+
+    def _cameras(self, wanted: Sequence[str] | None) -> dict[str, str]:
+        found = {
+            name: entry.get("original_key") or CAMERA + name
+            for name, entry in self.modality.get("video", {}).items()
+        } or {
+            key.removeprefix(CAMERA).removeprefix("observation."): key
+            for key, feature in self.features.items()
+            if feature["dtype"] in ("video", "image")
+        }
+        require(found, "it has no camera")
+        for name in wanted or ():
+            require(name in found, f"it has no camera '{name}', only {', '.join(found)}")
+        return {name: found[name] for name in wanted or found}
+
+    def _width(self, key: str) -> int:
+        return int(np.prod(self.features[key]["shape"]))
+
+    def _vectors(self, rows: pa.Table, keys: list[str]) -> np.ndarray:
+        parts = [np.empty((len(rows), 0), np.float32)]
+        for key in keys:
+            cells = rows[key].to_numpy()
+            widths = {np.size(cell) for cell in cells} - {self._width(key)}
+            require(
+                not widths,
+                f"'{key}' is {min(widths, default=0)} wide, and info.json says {self._width(key)}",
+            )
+            parts.append(np.stack(cells).reshape(len(rows), -1).astype(np.float32))
+        return np.concatenate(parts, axis=1)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    with naming(f"cannot read {path}", FAULTS):
+        return dict(json.loads(path.read_bytes()))
+
+
+def _read_table(path: Path, columns: tuple[str, ...]) -> pa.Table:
+    return _read_columns(path, columns, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=2)  # version 3 keeps many episodes in one file
+def _read_columns(path: Path, columns: tuple[str, ...], _version: int) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        missing = [name for name in columns if name not in file.schema_arrow.names]
+        require(not missing, f"it has no column {', '.join(missing)}")
+        return file.read(list(columns), use_threads=False)
+
+
+def _own_rows(table: pa.Table, episode: int) -> np.ndarray:
+    return np.flatnonzero(table["episode_index"].to_numpy() == episode)
+
+
+def _read_picture(path: Path, key: str, episode: int, frame: int) -> np.ndarray:
+    """A picture that is stored in the table itself."""
+    row = _own_rows(_read_table(path, ("episode_index",)), episode)[frame]
+    with pq.ParquetFile(path) as file:
+        sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        group = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
+        cell = file.read_row_group(group, [key], use_threads=False)[key][row - sum(sizes[:group])]
+    return np.array(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
+
+LIBRARIES = ("mujoco", "robosuite", "robocasa", "robocasa_gr1", "robotwin", "sapien", "curobo")
 
 
 def load_package(folder: Path) -> ModuleType:
@@ -23,6 +26,24 @@ def load_package(folder: Path) -> ModuleType:
     return package
 
 
+def guard(socket: int) -> None:
+    """Leaves a process behind that kills this whole group once the parent has ended.
+
+    A thread could not: a simulator that hangs in compiled code may hold the interpreter's lock.
+    """
+    if os.fork() == 0:
+        os.close(socket)
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.set_inheritable(socket, False)
+
+
+def versions() -> dict[str, str]:
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
+    return {name: str(version) for name, version in loaded.items() if version}
+
+
 def serve(folder: Path, parent: Connection) -> None:
     options = parent.recv()
     try:
@@ -30,7 +51,7 @@ def serve(folder: Path, parent: Connection) -> None:
     except ImportError as error:
         parent.send((False, f"could not start: {error}"))
         return
-    parent.send((True, None))
+    parent.send((True, versions()))
     while True:
         method, arguments = parent.recv()
         try:
@@ -41,6 +62,7 @@ def serve(folder: Path, parent: Connection) -> None:
 
 
 if __name__ == "__main__":
+    guard(int(sys.argv[2]))
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     try:

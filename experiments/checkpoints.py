@@ -11,8 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.optim import Optimizer
 
-from experiments.files import staged, write_json
-from octap.formats import read_versioned
+from octap.formats import read_versioned, staged, write_json
 from policy import storage
 from policy.policy import Policy
 

@@ -21,8 +21,16 @@ COMMANDS = {
     "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
     "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
     "report": ("FOLDER", "turn every episodes.jsonl under a folder into FOLDER/report"),
+    "inspect": (
+        "benchmark=NAME data.root=DATA",
+        "check a dataset, and show what the model will see",
+    ),
+    "serve": ("run=RUN", "answer openpi clients over a WebSocket"),
     "backbones": ("format=table", "list the backbones with their sizes and licences"),
-    "doctor": ("backbone=NAME", "check this machine, or a backbone's weights"),
+    "doctor": (
+        "backbone=NAME",
+        "check this machine, a benchmark's simulator or a backbone's weights",
+    ),
     "ground": (
         "image=FILE query=TEXT",
         "draw GroundingPI's boxes or points on a picture or a folder",
@@ -90,6 +98,14 @@ def _run(options: "Options", job: "Job") -> None:
         from experiments.evaluate import evaluate
 
         evaluate(job.config, job.changes)
+    elif command == "inspect":
+        from experiments.inspect_data import inspect_data
+
+        inspect_data(job.config)
+    elif command == "serve":
+        from experiments.serve.server import serve
+
+        serve(job.config)
     elif command == "backbones":
         from experiments.list_backbones import list_backbones
 

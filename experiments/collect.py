@@ -5,20 +5,22 @@ from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 
+from envs.benchmark import Installation
 from envs.lerobot_writer import Recording, write_dataset
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
 from experiments.config import CollectCommand, CollectConfig, chosen, usable_cores
-from experiments.console import progress, say
-from experiments.files import exclusive, staged, write_json
+from experiments.files import exclusive
 from experiments.runs import require_same
+from octap.console import progress, say
 from octap.errors import OctapError, require
+from octap.formats import staged, write_json
 
 
 def collect(command: CollectCommand) -> None:
     benchmark, config, out = (
-        get_benchmark(command.benchmark.name),
+        get_benchmark(asdict(command.benchmark)),
         command.collect,
         Path(command.out).resolve(),
     )
@@ -40,7 +42,7 @@ def collect(command: CollectCommand) -> None:
         embodiment = benchmark.embodiment(config.image_size)
         processes = config.workers or min(usable_cores(), 8)
         with (
-            start_workers(benchmark.simulator(embodiment), processes) as workers,
+            start_workers(benchmark.simulator(embodiment, Installation()), processes) as workers,
             staged(out) as draft,
         ):
             write_dataset(

@@ -1,12 +1,15 @@
 """What each command accepts. Values come from `conf/`; `docs/commands.md` explains them."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from math import inf
+from pathlib import Path
 
 from omegaconf import MISSING
+from platformdirs import user_cache_path
 
 from backbones.config import BackboneConfig
 from backbones.grounding import TASKS
@@ -47,6 +50,11 @@ def _at_least(section: str, config: object, **least: float) -> None:
 @dataclass
 class BenchmarkConfig:
     name: str
+    scenes: str | None = None  # robotwin
+    actions: str | None = None
+    cameras: list[str] | None = None  # custom
+    image_size: int | None = None
+    holdout: float | None = None
 
 
 @dataclass
@@ -64,12 +72,18 @@ class CollectConfig:
 
 
 @dataclass
-class DataConfig:
+class DataPlace:
     root: str = ""
+
+
+@dataclass
+class DataConfig(DataPlace):
+    percent: int = 100
     stride: int = 1
     augment: bool = False
 
     def __post_init__(self) -> None:
+        require(1 <= self.percent <= 100, "data.percent must be from 1 to 100")
         _at_least("data.", self, stride=1)
 
 
@@ -80,6 +94,10 @@ class CacheConfig:
 
     def __post_init__(self) -> None:
         _at_least("cache.", self, max_gb=0)
+
+    @property
+    def root(self) -> Path:
+        return Path(self.dir or user_cache_path("octap"))
 
 
 @dataclass
@@ -114,19 +132,36 @@ class TrainConfig:
 
 @dataclass
 class EvalConfig:
-    episodes: int  # of each task in each split
     seed: int
     control: str
     videos: int
+    episodes: int | None = None  # of each task in each split
+    execute: int | None = None
+    step_limit: int | None = None
     splits: list[str] | None = None
     tasks: list[str] | None = None
     precision: str = "auto"
     workers: int | None = None
     python: str | None = None
+    root: str | None = None
+    seeds_dir: str | None = None
+    shard: str | None = None
+    timeout: float = 600
 
     def __post_init__(self) -> None:
         _at_least("eval.", self, episodes=1, seed=0, videos=0, workers=1)
         require_known("eval.control", self.control, CONTROLS)
+        _at_least("eval.", self, execute=1, step_limit=1, timeout=1)
+        require(
+            re.fullmatch("[0-9]+/[0-9]+", self.shard or "1/1")
+            and 1 <= self.share[0] <= self.share[1],
+            "eval.shard must be like 2/8, for the second of eight",
+        )
+
+    @property
+    def share(self) -> tuple[int, int]:
+        number, shards = (self.shard or "1/1").split("/")
+        return int(number), int(shards)
 
 
 @dataclass(kw_only=True)
@@ -169,6 +204,40 @@ class EvalCommand(PrintsTable):
     eval: EvalConfig
     device: str = "auto"
     run: str = ""
+    data: DataPlace = field(default_factory=DataPlace)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+
+
+@dataclass
+class InspectCommand(PrintsTable):
+    benchmark: BenchmarkConfig
+    policy: HeadConfig
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    episode: int | None = None
+    frame: int = 0
+    dump: str = ""
+    out: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_least("", self, episode=0, frame=0)
+
+
+@dataclass
+class ServeCommand:
+    run: str = ""
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token: str = ""
+    max_batch: int = 16
+    max_message_mb: float = 32
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        _at_least("", self, max_batch=1, max_message_mb=0.001)
+        require(0 <= self.port < 2**16, "port must be from 0 to 65535")
 
 
 @dataclass
@@ -184,7 +253,11 @@ class DemoCommand(TrainCommand, PrintsTable):
 @dataclass
 class DoctorCommand(PrintsTable):
     policy: HeadConfig
+    eval: EvalConfig
     backbone: BackboneConfig | None = None
+    benchmark: BenchmarkConfig | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
     conformance: bool = False
     device: str = "auto"
     precision: str = "auto"
@@ -192,6 +265,7 @@ class DoctorCommand(PrintsTable):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.backbone or not self.conformance, "conformance=true needs backbone=NAME")
+        require(self.benchmark or not self.data.root, "data.root needs benchmark=NAME")
 
 
 @dataclass

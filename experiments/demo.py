@@ -1,18 +1,22 @@
 """`octap demo`: collect, train, evaluate and report. Each stage resumes."""
 
 import time
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 from backbones.hardware import pick_device, pick_dtype
+from envs.benchmark import Provenance
 from envs.registry import get_benchmark
+from envs.tabletop.benchmark import Tabletop
 from experiments.collect import collect
 from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand
-from experiments.console import say
-from experiments.evaluate import evaluate, plan_episodes
+from experiments.episode_plan import plan_tasks
+from experiments.evaluate import evaluate
 from experiments.report.page import report
 from experiments.train import earlier_run, train
+from octap.console import say
+from octap.errors import OctapError
 
 
 def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
@@ -27,9 +31,11 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     earlier_run(training)
     for precision in (command.train.precision, command.eval.precision):
         pick_dtype(precision, pick_device(command.device))
-    benchmark = get_benchmark(command.benchmark.name)
+    benchmark = get_benchmark(asdict(command.benchmark))
+    if not isinstance(benchmark, Tabletop):
+        raise OctapError(f"{benchmark.name} has no scripted expert; use `octap train`")
     tasks = command.collect.tasks or list(benchmark.tasks)
-    plan_episodes(benchmark, replace(command.eval, episodes=1), tasks, command.collect.randomised)
+    plan_tasks(benchmark, command.eval, Provenance(tasks, command.collect.randomised))
 
     def section(key: str) -> str:
         return key.partition(".")[0]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,20 @@ from backbones import hardware
 from backbones.base import Answer, Speaker
 from backbones.config import BackboneConfig
 from backbones.registry import build_speaker, family
+from envs.benchmark import Installation, SimulatedBenchmark
+from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
-from experiments.config import DoctorCommand
+from experiments.config import DoctorCommand, usable_cores
 from experiments.conformance import OBSERVATION, SHORT, SIZE, Conformance
-from experiments.console import print_table, say
+from experiments.dataset import Dataset
+from experiments.episode_plan import installation
+from octap.console import print_table, say
 from octap.errors import OctapError, require
+from policy.embodiments import build_embodiment
 
 QUESTION = "What color is the square? Answer in one word."
+RENDER_NOISE = 3  # grey levels by which two ray-traced pictures of one scene may differ on average
 
 type Row = dict[str, Any]
 
@@ -28,12 +35,13 @@ def doctor(command: DoctorCommand, card: dict[str, Any]) -> None:
     device = hardware.pick_device(command.device)
     dtype = hardware.pick_dtype(command.precision, device)
     rows = [_check("device", lambda: f"{device}, computing in {dtype}")]
-    if command.backbone is None:
-        rows.append(_check("tabletop", _simulate))
-    else:
+    if command.benchmark or not command.backbone:
+        rows += _benchmark_rows(command)
+    if command.backbone:
+        loads = len(rows)
         rows += _backbone_rows(command, command.backbone, device, dtype)
         speaks = issubclass(family(command.backbone.family), Speaker)
-        if rows[1]["ok"] and speaks and command.backbone.init == "pretrained":
+        if rows[loads]["ok"] and speaks and command.backbone.init == "pretrained":
             config = command.backbone
             rows.append(
                 _check("answers about a picture", lambda: _ask(config, card, device, dtype))
@@ -73,14 +81,43 @@ def _check(name: str, check: Callable[[], str | None]) -> Row:
         return {"check": name, "ok": False, "detail": str(error).replace("\n", " ")}
 
 
-def _simulate() -> str:
-    tabletop = Tabletop()
-    with start_workers(tabletop.simulator(tabletop.embodiment(112)), 1) as [worker]:
-        worker.send("demonstrate", asdict(tabletop.demonstration_episode("lift", 0, 0, False)))
-        played = worker.receive()
-    require(played["images"]["front"].std() > 1, "the pictures are blank; check the OpenGL driver")
-    require(played["success"], "the expert failed; check the versions of mujoco and robosuite")
-    return "it renders, and the expert lifts an object"
+def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
+    settings = asdict(command.benchmark) if command.benchmark else {"name": Tabletop.name}
+    benchmark = get_benchmark(settings)
+
+    def read() -> str:
+        dataset = Dataset(settings, Path(command.data.root), command.cache.root, usable_cores())
+        lengths = np.concatenate([index.lengths for index in dataset.indexes])
+        return f"{len(lengths):,} episodes and {lengths.sum():,} frames in {len(dataset.folders)} folders"
+
+    if command.data.root:
+        yield _check("dataset", read)
+    if isinstance(benchmark, SimulatedBenchmark):
+        yield _check(benchmark.name, lambda: _simulate(benchmark, installation(command.eval)))
+    else:
+        require(command.data.root, f"{benchmark.name} has no simulator; name its data.root")
+
+
+def _simulate(benchmark: SimulatedBenchmark, installed: Installation) -> str:
+    described, episode = benchmark.trial(installed)
+    embodiment = build_embodiment(described)
+    with start_workers(benchmark.simulator(described, installed), 1) as [worker]:
+        first = worker.call("reset", asdict(episode))["observation"]
+        # On every benchmark, a state is also the action that holds the robot still.
+        worker.call("step", np.stack([first["state"]] * 2))
+        again = worker.call("reset", asdict(episode))["observation"]
+        if isinstance(benchmark, Tabletop):
+            solved = worker.call("demonstrate", asdict(episode))["success"]
+            require(solved, "the expert failed; check the versions of mujoco and robosuite")
+        versions = ", ".join(map(" ".join, (worker.versions or {}).items()))
+    pictures = [embodiment.images(seen["images"]).astype(float) for seen in (first, again)]
+    require(pictures[0].std() > 1, "the pictures are blank; check the graphics driver")
+    states = [embodiment.state(seen["state"]) for seen in (first, again)]
+    require(
+        np.allclose(*states, atol=1e-3) and np.abs(pictures[0] - pictures[1]).mean() < RENDER_NOISE,
+        "one seed gave two different scenes",
+    )
+    return f"it renders, steps, and repeats a scene ({versions})"
 
 
 def _backbone_rows(

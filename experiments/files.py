@@ -1,8 +1,6 @@
-"""Files that survive a kill, and digests of what they hold."""
+"""Finding, locking and digesting files."""
 
 import json
-import os
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -20,13 +18,23 @@ def digest(value: Any) -> str:
     return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, xxh3_128).hexdigest()
+
+
 def digest_files(paths: Iterable[Path]) -> str:
     """Of the files' contents, wherever they lie."""
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(file_digest(file, xxh3_128).hexdigest())
-    return digest(digests)
+    return digest([digest_file(path) for path in paths])
+
+
+def short_name(name: str) -> str:
+    """A name that fits a file system, and still tells folders apart."""
+    return (
+        name
+        if len(name.encode()) <= 240
+        else f"{name.encode()[:180].decode(errors='ignore')}~{digest(name)[:8]}"
+    )
 
 
 def find_files(folder: Path, name: str) -> list[Path]:
@@ -50,51 +58,3 @@ def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
         raise OctapError(f"another Octap process is writing to {what}") from error
     with lock:
         yield
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A place to write a file or folder, which becomes `path` only once it is whole and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    workshop = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(workshop, ignore_errors=True)
-    workshop.mkdir()
-    try:
-        yield (draft := workshop / path.name)
-        for file in filter(Path.is_file, workshop.rglob("*")):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
-        draft.replace(path)
-    finally:
-        shutil.rmtree(workshop, ignore_errors=True)
-
-
-def write_json(path: Path, content: Any) -> None:
-    with staged(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-def read_lines(path: Path) -> list[dict[str, Any]]:
-    """A JSON-lines file, less a last line that a kill cut off."""
-    rows, lines = [], path.read_bytes().split(b"\n") if path.exists() else []
-    for number, line in enumerate(lines, 1):
-        try:
-            rows += [json.loads(line)] if line.strip() else []
-        except ValueError as error:
-            if number < len(lines):
-                raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
-    return rows
-
-
-def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    with staged(path) as draft:
-        draft.write_text("".join(map(_line, rows)), encoding="utf-8")
-
-
-def append_line(path: Path, row: dict[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(_line(row))
-
-
-def _line(row: dict[str, Any]) -> str:
-    return json.dumps(row, ensure_ascii=False) + "\n"

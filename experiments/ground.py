@@ -15,9 +15,10 @@ from backbones import grounding, hardware
 from backbones.base import Answer
 from backbones.registry import build_speaker
 from experiments.config import GroundCommand
-from experiments.console import print_table, progress, say
-from experiments.files import digest, staged, write_json
+from experiments.files import digest
+from octap.console import print_table, progress, say
 from octap.errors import require
+from octap.formats import staged, write_json
 
 PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 COLOURS = ("#e6194b", "#1a7f37", "#4363d8", "#d9700a", "#911eb4", "#008b8b")

@@ -9,8 +9,8 @@ from backbones.config import BackboneConfig
 from backbones.registry import family
 from backbones.taps import tap_blocks
 from experiments.config import PrintsTable
-from experiments.console import print_table
 from experiments.options import Options
+from octap.console import print_table
 
 
 def list_backbones(command: PrintsTable, config_dir: Path | None) -> None:

@@ -25,7 +25,9 @@ from experiments.config import (
     DoctorCommand,
     EvalCommand,
     GroundCommand,
+    InspectCommand,
     PrintsTable,
+    ServeCommand,
     TrainCommand,
     require_known,
 )
@@ -39,6 +41,8 @@ SCHEMAS = {
     "backbones": PrintsTable,
     "doctor": DoctorCommand,
     "ground": GroundCommand,
+    "inspect": InspectCommand,
+    "serve": ServeCommand,
 }
 GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
 REQUIRED = {
@@ -47,6 +51,8 @@ REQUIRED = {
     "eval": ["run"],
     "demo": ["out"],
     "ground": ["image", "out"],
+    "inspect": ["data.root"],
+    "serve": ["run"],
 }
 
 # Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
@@ -57,10 +63,13 @@ PATHS = {
     "data.root",
     "cache.dir",
     "eval.python",
+    "eval.root",
+    "eval.seeds_dir",
+    "dump",
     "backbone.model.path",
     "backbone.text_model.path",
 }
-AS_TYPED = PATHS | {"backbone.name", "query"}
+AS_TYPED = PATHS | {"backbone.name", "query", "token", "host"}
 FREE_FORM = "backbone.processor."
 
 # A setting that did nothing would still name a variant, and pass for an ablation.
@@ -154,6 +163,7 @@ class Options:
         given = (
             {"backbone": self.groups["backbone"][0]} if self.command in ("train", "doctor") else {}
         )
+        given |= {"benchmark": "tabletop"} if "benchmark" in self.groups else {}
         return flatten(asdict(self._build(given)[0]))
 
     def _read(self, argument: str) -> tuple[str, list[str]]:

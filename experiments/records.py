@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from experiments.files import read_lines
 from octap.errors import require
+from octap.formats import read_lines
 
 FORMAT_VERSION = 1
 RECORDS = "episodes.jsonl"
+HELD_OUT = "held_out.json"
 
 type Record = dict[str, Any]
 
@@ -35,8 +36,11 @@ def read_records(path: Path) -> list[Record]:
         )
         for key, kinds in REQUIRED.items():
             require(
-                isinstance(record.get(key), kinds),
+                isinstance(record.get(key), kinds) or (key == "success" and record.get("error")),
                 f"{where} needs '{key}', of type {kinds[0].__name__}",
             )
-        require(record["success"] in (0, 1), f"{where}: 'success' must be true or false")
+        require(
+            record.get("error") or record["success"] in (0, 1),
+            f"{where}: 'success' must be true or false",
+        )
     return records

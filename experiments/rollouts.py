@@ -1,72 +1,103 @@
 """Plays episodes in closed loop: simulators side by side, and one batch of inference for all."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from envs.benchmark import Episode
-from envs.workers import Worker
+from envs.workers import ATTEMPTS, SimulatorFault, Worker, wait_for_any
 from policy.policy import Observation, Policy
 
 
-@dataclass
 class Rollout:
-    episode: Episode
-    worker: Worker
-    instruction: str  # as the policy was given it
-    rng: np.random.Generator  # its own, so that batch-mates and scheduling change nothing
-    chunks: list[np.ndarray] = field(default_factory=list)
-    status: dict[str, Any] = field(default_factory=dict)
+    """One attempt at an episode, which begins as it is made."""
+
+    def __init__(self, episode: Episode, worker: Worker, control: str, attempt: int = 1) -> None:
+        self.episode, self.worker, self.control, self.attempt = episode, worker, control, attempt
+        wrong = control == "wrong_instruction"
+        self.instruction = episode.wrong_instruction if wrong else episode.instruction
+        # Its own, so that batch-mates, scheduling and earlier attempts change nothing.
+        self.rng = np.random.default_rng(episode.seed)
+        self.chunks: list[np.ndarray] = []
+        self.frames: list[np.ndarray] = []
+        self.status: dict[str, Any] = {}
+        self.error: str | None = None
+        worker.send("reset", asdict(episode))
+
+    def hear(self) -> None:
+        self.status = self.worker.receive()
+        if seen := self.status.get("observation"):
+            if not np.isfinite(seen["state"]).all():
+                raise SimulatorFault("the simulator gave a state that is not finite")
+            self.instruction = self.instruction or seen["instruction"]
+            self.frames.append(next(iter(seen["images"].values())))
+
+    def observation(self) -> Observation:
+        seen = self.status["observation"]
+        images = seen["images"]
+        if self.control == "blank_image":
+            images = {camera: np.zeros_like(image) for camera, image in images.items()}
+        return {"images": images, "state": seen["state"], "instruction": self.instruction}
 
     def film(self) -> np.ndarray | None:
-        """Frames of a replay, or None if the simulator did not reach the same outcome again."""
-        self.worker.send("film", asdict(self.episode), np.concatenate(self.chunks))
-        replay = self.worker.receive()
-        frames: np.ndarray = replay["frames"]
-        return frames if replay["success"] == self.status["success"] else None
+        """A replay where that is quick, and otherwise the pictures that the policy was asked on."""
+        if not self.worker.spec.quick:
+            return np.stack(self.frames)
+        try:
+            replay = self.worker.call("film", asdict(self.episode), np.concatenate(self.chunks))
+        except SimulatorFault:
+            self.worker.restart()
+            return None
+        return np.asarray(replay["frames"]) if replay["success"] == self.status["success"] else None
 
 
 def play(
-    policy: Policy, workers: list[Worker], episodes: Iterable[Episode], control: str
+    policy: Policy,
+    workers: list[Worker],
+    episodes: Iterable[Episode],
+    control: str,
+    execute: int | None = None,
 ) -> Iterator[Rollout]:
-    """Yields each episode as it ends. Its worker is free to film until the next is asked for."""
-    waiting, idle, running = iter(episodes), list(workers), list[Rollout]()
-    see: Callable[[np.ndarray], np.ndarray] = (
-        np.zeros_like if control == "blank_image" else np.asarray
-    )
-    sent: list[Rollout] = []
+    """Yields each episode as it ends. Its worker is free to film until the next is asked for.
+
+    Quick simulators keep in step, so that the same command forms the same batches. Others are
+    answered as they become ready, so that one long reset holds up no other episode.
+    """
+    waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.quick
+    busy: dict[Worker, Rollout] = {}
+    asking: list[Rollout] = []
     while True:
         while idle and (episode := next(waiting, None)):
-            text = (
-                episode.wrong_instruction if control == "wrong_instruction" else episode.instruction
-            )
-            rollout = Rollout(episode, idle.pop(), text, np.random.default_rng(episode.seed))
-            rollout.worker.send("reset", asdict(episode))
-            sent.append(rollout)
-        if sent:
-            for rollout in sent:
-                rollout.status = rollout.worker.receive()
-            for rollout in sent:
-                if rollout.status["done"]:
+            worker = idle.pop()
+            worker.recycle()
+            busy[worker] = Rollout(episode, worker, control)
+        if busy and (in_step or not asking):
+            for worker in list(busy) if in_step else wait_for_any(list(busy)):
+                rollout = busy.pop(worker)
+                try:
+                    rollout.hear()
+                except SimulatorFault as fault:
+                    worker.restart()
+                    if rollout.attempt < ATTEMPTS:
+                        busy[worker] = Rollout(
+                            rollout.episode, worker, control, rollout.attempt + 1
+                        )
+                        continue
+                    rollout.error = str(fault)
+                if rollout.error or rollout.status["done"]:
                     yield rollout
-                    idle.append(rollout.worker)
+                    idle.append(worker)
                 else:
-                    running.append(rollout)
-            sent = []
-        elif running:  # only once the freed workers have joined, to keep the batch full
-            observations = [_observation(rollout, see) for rollout in running]
-            chunks = policy.act_batch(observations, [rollout.rng for rollout in running])
-            for rollout, chunk in zip(running, chunks, strict=True):
-                rollout.chunks.append(chunk)
-                rollout.worker.send("step", chunk)
-            sent, running = running, []
+                    asking.append(rollout)
+        elif asking:
+            observations = [rollout.observation() for rollout in asking]
+            chunks = policy.act_batch(observations, [rollout.rng for rollout in asking])
+            for rollout, chunk in zip(asking, chunks, strict=True):
+                rollout.chunks.append(chunk[:execute])
+                rollout.worker.send("step", chunk[:execute])
+                busy[rollout.worker] = rollout
+            asking = []
         else:
             return
-
-
-def _observation(rollout: Rollout, see: Callable[[np.ndarray], np.ndarray]) -> Observation:
-    raw = rollout.status["observation"]
-    images = {camera: see(image) for camera, image in raw["images"].items()}
-    return {"images": images, "state": raw["state"], "instruction": rollout.instruction}

@@ -1,14 +1,16 @@
 """A run's identity: the settings that bear on its result, kept in `run.json`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from experiments.files import digest, digest_files, find_files, write_json
+from envs.benchmark import Provenance
+from experiments.config import BenchmarkConfig
+from experiments.files import digest, digest_files, find_files
 from experiments.options import flatten
 from octap.errors import OctapError, require
-from octap.formats import read_versioned
+from octap.formats import read_versioned, write_json
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -18,12 +20,25 @@ METRICS = "metrics.jsonl"
 INCIDENTAL = {
     "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
     "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
-    "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing",
+    "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing", "eval.root",
+    "eval.seeds_dir", "eval.shard", "eval.timeout",
 }  # fmt: skip
 
 
+# A run is named by a digest of its settings. These are left out of it at these values, so that
+# a run which never had the option pools with one that left it alone.
+UNSET = {
+    "data.percent": 100,
+    **{f"benchmark.{entry.name}": None for entry in fields(BenchmarkConfig)},
+}
+
+
 def bearing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flatten(settings).items() if key not in INCIDENTAL}
+    return {
+        key: value
+        for key, value in flatten(settings).items()
+        if key not in INCIDENTAL and (key, value) not in UNSET.items()
+    }
 
 
 def label(changes: Mapping[str, Any]) -> str:
@@ -37,7 +52,7 @@ def label(changes: Mapping[str, Any]) -> str:
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    stored, wanted = flatten(stored), flatten(wanted)
+    stored, wanted = UNSET | flatten(stored), UNSET | flatten(wanted)
     differences = [
         f"{key} (was {stored.get(key)}, now {wanted.get(key)})"
         for key in sorted(stored.keys() | wanted.keys())
@@ -71,6 +86,15 @@ class Run:
     randomised: bool
     versions: dict[str, str]
     policy: str | None = None  # the digest of the finished policy
+    data_root: str | None = None  # where the dataset was
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(self.tasks, self.randomised)
+
+    def section(self, name: str) -> dict[str, Any]:
+        own = (key for key in self.settings if key.startswith(f"{name}."))
+        return {key.partition(".")[2]: self.settings[key] for key in own}
 
     @property
     def training(self) -> str:

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from filelock import FileLock
-from platformdirs import user_cache_path
 from torch import Tensor
 
 import backbones
@@ -26,16 +25,18 @@ from backbones.base import Backbone, Prepare
 from backbones.taps import Taps
 from envs.video import read_frame
 from experiments.config import TrainCommand
-from experiments.console import progress, say
-from experiments.files import digest, digest_files, staged
-from experiments.samples import Samples, load_ahead
+from experiments.dataset import Samples
+from experiments.files import digest, digest_files
+from experiments.loading import load_ahead
+from octap.console import progress, say
+from octap.formats import staged
+from policy.embodiments import Embodiment
 from policy.layers import plain_norm
 from policy.policy import Policy
 
 BATCH = 16
 SAVE_EVERY = 16  # batches
-
-
+MOST_INSTRUCTIONS = 10_000  # to keep on disk, at up to 2 MB each
 LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "diffusers", "pillow", "av")
 
 
@@ -83,11 +84,12 @@ def model_key(policy: Policy, contents: dict[str, str], seed: int) -> str:
 
 def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
     """Covers all that a tap depends on."""
-    code: list[Any] = [Policy, plain_norm, type(policy.embodiment), Samples, CachedTaps]
-    code += [type(samples.demonstrations), read_frame]
+    reader = type(samples.parts[0].source.demonstrations)
+    code: list[Any] = [Policy, plain_norm, Embodiment, type(policy.embodiment), Samples, CachedTaps]
+    code += [*reader.__mro__[:-2], read_frame]
     return digest({
         "model": model_key(policy, contents, seed),
-        "data": [contents["data.root"], samples.row.tolist()],
+        "data": [contents["data.root"], samples.choice, samples.stride],
         "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
         "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
         "code": digest_files(Path(inspect.getfile(kind)) for kind in code),
@@ -100,10 +102,17 @@ def read_instructions_ahead(
     """Lets a backbone with a large text encoder be done with it before training."""
     if type(policy.backbone).read_ahead is Backbone.read_ahead:
         return
-    instructions = sorted(set(samples.instructions))
-    folder = _cache_root(command) / "text" / model_key(policy, contents, command.seed)
+    instructions: set[str] = set()
+    for text in samples.instructions():
+        instructions.add(text)
+        if len(instructions) > MOST_INSTRUCTIONS:
+            say(
+                f"Keeping the text encoder loaded: there are over {MOST_INSTRUCTIONS} instructions."
+            )
+            return
+    folder = command.cache.root / "text" / model_key(policy, contents, command.seed)
     with progress("Reading", len(instructions)) as bar, policy.autocast():
-        policy.backbone.read_ahead(bar.track(instructions), folder)
+        policy.backbone.read_ahead(bar.track(sorted(instructions)), folder)
 
 
 def cached_taps(
@@ -115,7 +124,7 @@ def cached_taps(
     if command.data.augment:
         say("Not caching taps: augmentation changes the pictures on every pass.")
         return None
-    root = _cache_root(command) / "taps"
+    root = command.cache.root / "taps"
     folder = root / cache_key(policy, samples, contents, command.seed)
     item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
     layout = Layout(policy.backbone.config.taps, policy.backbone.width, item)
@@ -125,9 +134,10 @@ def cached_taps(
         if len(lengths) == len(samples):
             say(f"Using cached taps in {folder}")
             return CachedTaps(folder, layout)
-        wordiest = max(range(len(samples)), key=lambda index: len(samples.instructions[index]))
         with torch.inference_mode():
-            probe = policy.encode(_prepare(samples, policy.backbone.prepare, [wordiest]))
+            probe = policy.encode(
+                policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
+            )
         need = len(samples) * int(probe.mask.sum()) * token_bytes
         room = 0.8 * shutil.disk_usage(root).free + sum(lengths) * token_bytes
         if need > min(room, command.cache.max_gb * 1e9):
@@ -138,10 +148,6 @@ def cached_taps(
             return None
         _fill(folder, policy, samples, lengths, token_bytes, command.train.workers)
     return CachedTaps(folder, layout)
-
-
-def _cache_root(command: TrainCommand) -> Path:
-    return Path(command.cache.dir or user_cache_path("octap"))
 
 
 def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict[str, Tensor]:

@@ -15,17 +15,17 @@ from backbones.config import BackboneConfig
 from backbones.hardware import pick_device, pick_dtype
 from backbones.registry import build_backbone
 from envs.benchmark import Provenance
-from envs.registry import get_benchmark
 from experiments import checkpoints
+from experiments.batches import Batches, Stream, seed_torch
 from experiments.config import TrainCommand
-from experiments.console import say
-from experiments.files import digest_files, exclusive, staged
+from experiments.dataset import Dataset, Samples
+from experiments.files import digest_files, exclusive
 from experiments.runs import METRICS, RUN_FILE, Run, bearing, digest_policy, label, require_same
-from experiments.samples import Batches, Samples, Stream, seed_torch
 from experiments.tap_cache import cached_taps, read_instructions_ahead
 from experiments.train_loop import fit
+from octap.console import say
 from octap.errors import OctapError, require
-from policy.embodiment import build_embodiment
+from octap.formats import staged
 from policy.policy import Policy
 
 LIBRARIES = (
@@ -50,16 +50,23 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     require(
         accelerator.num_processes == 1, "a run trains in one process; start it without a launcher"
     )
-    benchmark = get_benchmark(command.benchmark.name)
-    data = benchmark.training_data(Path(command.data.root))
     earlier = earlier_run(command)
+    data = Dataset(
+        asdict(command.benchmark),
+        Path(command.data.root),
+        command.cache.root,
+        command.train.workers,
+    )
+    samples = Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
     backbone = _pinned(command.backbone, earlier)
     contents = {
-        "data.root": digest_files(data.demonstrations.files()),
+        "data.root": data.digest,
         "backbone": digest_files(
             f for s in backbone.sources().values() for f in hub.model_files(s)
         ),
     }
+    if command.data.percent < 100 or data.benchmark.holdout:
+        contents["episodes"] = samples.choice  # which follows from the folders' names
     run = _describe(command, changes, backbone, contents, data.provenance, dtype)
     if earlier:
         require_same(out, {"contents of": earlier.contents}, {"contents of": contents})
@@ -70,14 +77,13 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
             out, {"train.precision": earlier.precision}, {"train.precision": run.precision}
         )
 
-    embodiment = build_embodiment(data.embodiment)
-    samples = Samples(data.demonstrations, embodiment, command.data.stride)
     seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
     built = build_backbone(backbone)
     torch.manual_seed(command.seed)
-    policy = Policy(built, command.policy, embodiment).place(device, dtype)
-    policy.state_scaler.fit(samples.all_states, command.policy.normalisation)
-    policy.action_scaler.fit(samples.all_actions, command.policy.normalisation)
+    policy = Policy(built, command.policy, data.embodiment).place(device, dtype)
+    if data.embodiment.scales_state:
+        policy.state_scaler.fit(samples.moments("state"), command.policy.normalisation)
+    policy.action_scaler.fit(samples.moments("action"), command.policy.normalisation)
     read_instructions_ahead(policy, samples, contents, command)
     _try_one_sample(policy, samples)
 
@@ -87,7 +93,7 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
             run.write(out)
             (out / METRICS).touch()
         cached = cached_taps(policy, samples, contents, command)
-        jitter = benchmark.jitter if command.data.augment else None
+        jitter = data.benchmark.jitter if command.data.augment else None
         batches = Batches(
             samples,
             policy.backbone.prepare,
@@ -160,5 +166,6 @@ def _describe(
         revisions={role: source.revision for role, source in backbone.sources().items()},
         tasks=provenance.tasks,
         randomised=provenance.randomised,
+        data_root=str(Path(command.data.root).resolve()),
         versions={name: version(name) for name in LIBRARIES},
     )

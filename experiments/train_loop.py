@@ -12,13 +12,14 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import nn
 
+from experiments.batches import Batches, Stream, seed_torch
 from experiments.checkpoints import Position, restore_checkpoint, save_checkpoint
 from experiments.config import TrainConfig
-from experiments.console import progress, say
-from experiments.files import append_line, read_lines, write_lines
+from experiments.loading import load_ahead
 from experiments.runs import METRICS
-from experiments.samples import Batches, Stream, load_ahead, seed_torch
+from octap.console import progress, say
 from octap.errors import require
+from octap.formats import append_line, read_lines, write_lines
 from policy.policy import Policy
 
 

@@ -1,5 +1,8 @@
 """The one error that every package raises for a mistake that the user can mend."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class OctapError(Exception):
     """Bad input or a missing prerequisite. The command line prints it without a traceback."""
@@ -8,6 +11,18 @@ class OctapError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise OctapError(message)
+
+
+@contextmanager
+def naming(what: str, faults: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Says what an error is about. `faults` are what a library raises for a bad file."""
+    try:
+        yield
+    except OctapError as error:
+        raise OctapError(f"{what}: {error}") from error
+    except faults as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip()
+        raise OctapError(f"{what}: {reason}") from error
 
 
 def require_choices(section: str, config: object, choices: dict[str, tuple[str, ...]]) -> None:

@@ -1,6 +1,10 @@
-"""Stored JSON files, each of which carries the version of its format."""
+"""Stored JSON and JSON-lines files, written so that they survive a kill."""
 
 import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,3 +19,51 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         raise OctapError(f"{path} is damaged: {error!r}") from error
     require(readable, f"{path} was written by a newer Octap; upgrade to open it")
     return content
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to write a file or folder, which becomes `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    workshop = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(workshop, ignore_errors=True)
+    workshop.mkdir()
+    try:
+        yield (draft := workshop / path.name)
+        for file in filter(Path.is_file, workshop.rglob("*")):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        shutil.rmtree(workshop, ignore_errors=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """A JSON-lines file, less a last line that a kill cut off."""
+    rows, lines = [], path.read_bytes().split(b"\n") if path.exists() else []
+    for number, line in enumerate(lines, 1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            if number < len(lines):
+                raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
+    return rows
+
+
+def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with staged(path) as draft:
+        draft.write_text("".join(map(_line, rows)), encoding="utf-8")
+
+
+def append_line(path: Path, row: dict[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(_line(row))
+
+
+def _line(row: dict[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False) + "\n"

@@ -17,7 +17,7 @@ from backbones.taps import Taps
 from octap.errors import require
 from policy import storage
 from policy.config import HeadConfig
-from policy.embodiment import Embodiment
+from policy.embodiments import Embodiment
 from policy.head import Head
 from policy.layers import plain_norm
 from policy.scaling import Scaler

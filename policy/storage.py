@@ -14,7 +14,7 @@ from backbones.config import BackboneConfig, Source
 from octap.errors import OctapError, require
 from octap.formats import read_versioned
 from policy.config import HeadConfig
-from policy.embodiment import Embodiment, build_embodiment
+from policy.embodiments import Embodiment, build_embodiment
 
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"

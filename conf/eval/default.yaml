@@ -1,4 +1,3 @@
-episodes: 100
 seed: 0
 control: none
 videos: 1

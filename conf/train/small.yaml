@@ -5,6 +5,7 @@ defaults:
 backbone:
   mode: frozen
 data:
+  augment: false  # so that taps can be cached
   stride: ${policy.horizon}  # the frames at which a policy that plays whole chunks is asked again
 train:
   updates: 3000

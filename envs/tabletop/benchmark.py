@@ -1,13 +1,20 @@
 """The tabletop benchmark's episodes, dataset and simulator."""
 
 import json
-import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
-from envs.benchmark import Benchmark, Episode, Provenance, TrainingData
+from envs.benchmark import (
+    Episode,
+    Installation,
+    Provenance,
+    SimulatedBenchmark,
+    TrainingData,
+    episode_stream,
+)
+from envs.demonstrations import Folder
 from envs.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.scenes import POOLS, draw_scene, instruction
 from envs.workers import SimulatorSpec
@@ -17,11 +24,14 @@ STEP_LIMITS = {"lift": 48, "place": 96}  # three times what the expert takes
 RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
 
 
-class Tabletop(Benchmark):
+@dataclass
+class Tabletop(SimulatedBenchmark):
     name = "tabletop"
     tasks = tuple(STEP_LIMITS)
     splits = tuple(POOLS)
+    episodes = 100
     version = 1
+    has_wrong_instructions = True
     fps = 10
     jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
 
@@ -53,10 +63,25 @@ class Tabletop(Benchmark):
         recipe = self.recipe(root)
         require(recipe["version"] <= self.version, f"{root} was collected by a newer Octap")
         return TrainingData(
-            LeRobotDemonstrations(root),
+            [Folder(self.name, LeRobotDemonstrations(root))],
             Provenance(recipe["tasks"], recipe["randomised"]),
             self.embodiment(recipe["image_size"]),
         )
+
+    def test_episodes(
+        self,
+        tasks: Mapping[str, Sequence[str]],
+        count: int,
+        seed: int,
+        trained: Provenance,
+        installation: Installation,
+    ) -> list[Episode]:
+        return [
+            self.test_episode(s, t, i, seed) for s in tasks for t in tasks[s] for i in range(count)
+        ]
+
+    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
+        return self.embodiment(112), self.demonstration_episode("lift", 0, 0, False)
 
     def test_episode(self, split: str, task: str, index: int, seed: int) -> Episode:
         return _episode("test", split, task, index, seed)
@@ -66,14 +91,15 @@ class Tabletop(Benchmark):
         split = "clean2random" if randomised and index % 2 else "in_distribution"
         return _episode("demonstration", split, task, index, seed)
 
-    def simulator(self, embodiment: dict[str, Any]) -> SimulatorSpec:
+    def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         folder = Path(__file__).with_name("sim")
-        return SimulatorSpec(folder, {"image_size": embodiment["image_size"][0]})
+        options = {"image_size": embodiment["image_size"][0]}
+        return SimulatorSpec(folder, options, installation.python, quick=True)
 
 
 def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:
     # Tests and demonstrations draw from separate streams, so no choice of seeds makes them meet.
-    rng = np.random.default_rng([zlib.crc32(f"{purpose}/{split}/{task}".encode()), index, seed])
+    rng = episode_stream(f"{purpose}/{split}/{task}", index, seed)
     scene = draw_scene(task, split, rng)
     other = (scene["target"] + rng.integers(1, len(scene["objects"]))) % len(scene["objects"])
     return Episode(

@@ -80,3 +80,16 @@ def draw_episodes(filmed: Sequence[tuple[Record, Path]], path: Path) -> None:
         axes.set_xlabel("success" if record["success"] else "failure")
         axes.set(xticks=[], yticks=[], frame_on=False)
     figure.savefig(path)
+
+
+@rc_context(STYLE)
+def draw_contact_sheet(strips: Sequence[tuple[str, np.ndarray]], path: Path) -> None:
+    height, width = strips[0][1].shape[:2]
+    figure = Figure(figsize=(9, len(strips) * (9 * height / width + 0.45)))
+    for axes, (caption, strip) in zip(
+        figure.subplots(len(strips), squeeze=False)[:, 0], strips, strict=True
+    ):
+        axes.imshow(strip)
+        axes.set_title(fill(caption, 120), size=9, loc="left")
+        axes.set_axis_off()
+    figure.savefig(path)

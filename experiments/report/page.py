@@ -7,13 +7,14 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from experiments.console import say
-from experiments.files import digest, find_files, read_lines, staged
+from experiments.files import digest, find_files
 from experiments.records import RECORDS, Record, read_records
 from experiments.report import figures
 from experiments.report.summary import Condition, Score, split_order, summarise
 from experiments.runs import METRICS, Run, find_runs
+from octap.console import say
 from octap.errors import require
+from octap.formats import read_lines, staged
 
 COLUMNS = "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high"
 

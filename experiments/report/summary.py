@@ -45,6 +45,8 @@ class Score:
 
     @property
     def basis(self) -> str:
+        if self.estimate is None:
+            return "incomplete, so not scored"
         over = "this checkpoint only" if self.seeds == 1 else f"over {self.seeds} seeds"
         return over if self.precisions == 1 else f"{over}, of mixed precision"
 
@@ -57,8 +59,11 @@ def summarise(records: Iterable[Record]) -> list[Score]:
     groups: dict[tuple[Condition, str], dict[tuple[int, str, int], Record]] = defaultdict(dict)
     for record in records:
         group = groups[Condition.of(record), record["split"]]
-        first = group.setdefault((record["seed"], record["task"], record["episode"]), record)
-        if any(first.get(key) != record.get(key) for key in ("success", "weights", "protocol")):
+        place = record["seed"], record["task"], record["episode"]
+        first = group.setdefault(place, record)
+        if first.get("error") or record.get("error"):  # a later attempt may have played it
+            group[place] = record if first.get("error") else first
+        elif any(first.get(key) != record.get(key) for key in ("success", "weights", "protocol")):
             require(
                 False,
                 "two different results for {backbone} ({variant}), seed {seed}, {split}, "
@@ -87,14 +92,16 @@ def _score(condition: Condition, split: str, records: list[Record]) -> Score:
             f"{what}, and cannot be pooled; report them separately",
         )
     outcomes: dict[int, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for record in records:
+    played = [record for record in records if not record.get("error")]
+    for record in played:
         outcomes[record["seed"]][record["task"]].append(record["success"])
+    seeds = len({record["seed"] for record in records})
     distinct = len({(record["task"], record["episode"]) for record in records})
     planned = max(distinct, *(record.get("planned") or 0 for record in records))
-    whole = len(records) == planned * len(outcomes)
+    whole = len(played) == planned * seeds
     estimate = _estimate([list(tasks.values()) for tasks in outcomes.values()]) if whole else None
     precisions = len({str(record.get("precision")) for record in records})
-    return Score(condition, split, len(outcomes), len(records), estimate, precisions)
+    return Score(condition, split, seeds, len(played), estimate, precisions)
 
 
 def _estimate(runs: list[list[list[bool]]]) -> Estimate:

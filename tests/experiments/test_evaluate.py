@@ -8,9 +8,9 @@ import pytest
 from envs.tabletop.benchmark import Tabletop
 from envs.video import read_video
 from envs.workers import call_each, start_workers
-from experiments.files import read_lines
 from experiments.rollouts import play
 from octap import Policy
+from octap.formats import read_lines
 
 TABLETOP = Tabletop()
 FEW = ["eval.episodes=3", "eval.splits=in_distribution", "eval.workers=2"]

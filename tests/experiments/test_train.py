@@ -10,13 +10,14 @@ import pytest
 import torch
 
 from envs.tabletop.benchmark import Tabletop
-from experiments.files import exclusive, read_lines
+from experiments.batches import Batches, Samples
+from experiments.files import exclusive
 from experiments.options import Options
 from experiments.runs import Run
-from experiments.samples import Batches, Samples
 from experiments.train_loop import learning_rate
 from octap import Policy
-from policy.embodiment import build_embodiment
+from octap.formats import read_lines
+from policy.embodiments import build_embodiment
 
 
 def weights(run):

@@ -81,6 +81,7 @@ def progress(what: str, total: int, done: int = 0) -> Iterator[Progress]:
         refresh_per_second=2,
         speed_estimate_period=300,
         redirect_stdout=False,
+        disable=not total,
     )
     with display:
         yield Progress(display, what, total, done)

@@ -1,0 +1,3 @@
+name: custom
+image_size: 224
+holdout: 0.1

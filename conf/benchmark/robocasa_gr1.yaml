@@ -1,0 +1,5 @@
+# @package _global_
+benchmark:
+  name: robocasa_gr1
+data:
+  augment: true

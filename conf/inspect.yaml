@@ -1,0 +1,5 @@
+defaults:
+  - inspect_schema
+  - benchmark: tabletop
+  - policy: paper
+  - _self_

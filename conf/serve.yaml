@@ -1,0 +1,3 @@
+defaults:
+  - serve_schema
+  - _self_

@@ -1,0 +1,45 @@
+"""A user's own LeRobot datasets. There is no simulator, so some episodes are held out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from envs.benchmark import Benchmark, Provenance, TrainingData
+from envs.demonstrations import Folder
+from envs.lerobot_reader import LeRobotDemonstrations, find_datasets
+from octap.errors import require
+
+
+@dataclass
+class Custom(Benchmark):
+    name = "custom"
+    jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
+    cameras: list[str] | None = None
+    image_size: int = 224
+    holdout: float = 0.1
+
+    def __post_init__(self) -> None:
+        require(0 <= self.holdout < 1, "benchmark.holdout is a share, from 0 to below 1")
+        require(16 <= self.image_size <= 4096, "benchmark.image_size must be from 16 to 4096")
+
+    def training_data(self, root: Path) -> TrainingData:
+        readers = [LeRobotDemonstrations(path, self.cameras) for path in find_datasets(root)]
+        embodiment = self._embodiment(readers[0])
+        for reader in readers[1:]:
+            differing = [k for k, v in self._embodiment(reader).items() if embodiment[k] != v]
+            require(
+                not differing,
+                f"{readers[0].root} and {reader.root} differ in {' and '.join(differing)}",
+            )
+        folders = [Folder(reader.root.relative_to(root).as_posix(), reader) for reader in readers]
+        return TrainingData(folders, Provenance([f.name for f in folders], False), embodiment)
+
+    def _embodiment(self, reader: LeRobotDemonstrations) -> dict[str, Any]:
+        return {
+            "kind": "resized",
+            "cameras": list(reader.cameras),
+            "camera_sizes": [list(image.shape[:2]) for image in reader.images(0, 0).values()],
+            "image_size": [self.image_size, self.image_size],
+            "state_names": reader.names("state"),
+            "action_names": reader.names("action"),
+        }

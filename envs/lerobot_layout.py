@@ -1,0 +1,81 @@
+"""Where each version of the LeRobot format keeps an episode."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+
+from octap.errors import require
+from octap.formats import read_lines
+
+
+class Entry(NamedTuple):
+    """Files are named from the dataset's root."""
+
+    number: int
+    length: int
+    table: str
+    videos: dict[str, tuple[str, int | None]]  # key → file, and first frame if the file is shared
+    remarks: str | None  # NVIDIA's datasets keep the instruction here
+
+
+class Layout(NamedTuple):
+    episodes: list[Entry]
+    tasks: dict[int, str]
+    files: list[str]  # that these were read from
+
+
+def read_layout(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
+    version = info["codebase_version"]
+    require(version in READERS, f"it is LeRobot {version}, and Octap reads {', '.join(READERS)}")
+    layout = READERS[version](root, info, videos)
+    listed, total = len(layout.episodes), info["total_episodes"]
+    require(total > 0, "it has no episodes")
+    require(listed == total, f"it lists {listed} episodes, and info.json says {total}")
+    require(len({e.number for e in layout.episodes}) == listed, "it lists an episode twice")
+    return layout
+
+
+def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
+    files = ["meta/tasks.jsonl", "meta/episodes.jsonl"]
+    for name in files:
+        require((root / name).is_file(), f"{name} is missing")
+    tasks, listed = (read_lines(root / name) for name in files)
+    episodes = []
+    for row in listed:
+        number = row["episode_index"]
+        place = {"episode_index": number, "episode_chunk": number // info["chunks_size"]}
+        own = {key: (info["video_path"].format(video_key=key, **place), None) for key in videos}
+        table = info["data_path"].format(**place)
+        episodes.append(Entry(number, row["length"], table, {**own}, row.get("remarks")))
+    return Layout(episodes, {row["task_index"]: row["task"] for row in tasks}, files)
+
+
+def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
+    lists = sorted(str(path.relative_to(root)) for path in root.glob("meta/episodes/*/*.parquet"))
+    episodes = []
+    for name in lists:
+        columns = [c for c in pq.read_schema(root / name).names if not c.startswith("stats/")]
+        for row in pq.read_table(root / name, columns=columns).to_pylist():
+            own: dict[str, tuple[str, int | None]] = {
+                key: (
+                    info["video_path"].format(video_key=key, **_place(row, f"videos/{key}")),
+                    round(row[f"videos/{key}/from_timestamp"] * info["fps"]),
+                )
+                for key in videos
+            }
+            table = info["data_path"].format(**_place(row, "data"))
+            episodes.append(
+                Entry(row["episode_index"], row["length"], table, own, row.get("remarks"))
+            )
+    tasks = pq.read_table(root / "meta/tasks.parquet").to_pydict()
+    texts = tasks.get("task") or tasks["__index_level_0__"]  # early writers left it unnamed
+    by_number = dict(zip(tasks["task_index"], texts, strict=True))
+    return Layout(episodes, by_number, ["meta/tasks.parquet", *lists])
+
+
+def _place(row: dict[str, Any], kind: str) -> dict[str, int]:
+    return {name: row[f"{kind}/{name}"] for name in ("chunk_index", "file_index")}
+
+
+READERS = {"v2.0": _version_2, "v2.1": _version_2, "v3.0": _version_3}

@@ -1,0 +1,155 @@
+"""RoboTwin's datasets, splits and episodes."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from envs.benchmark import (
+    Episode,
+    Installation,
+    Provenance,
+    SimulatedBenchmark,
+    TrainingData,
+    episode_stream,
+)
+from envs.demonstrations import Folder, find_folders
+from envs.robotwin.reader import RoboTwinDemonstrations, has_episodes
+from envs.robotwin.seeds import accepted_scenes
+from envs.workers import SimulatorSpec
+from octap.errors import require, require_choices
+
+HERE = Path(__file__).parent
+STEP_LIMITS = {
+    row["task"]: int(row["step_limit"])
+    for row in csv.DictReader((HERE / "tasks.csv").read_text().split())
+}
+CLEAN, RANDOMISED = "demo_clean", "demo_randomized"
+OTHER_ROBOT = re.compile("franka|piper|ur5|arx", re.IGNORECASE)
+
+
+@dataclass
+class RoboTwin(SimulatedBenchmark):
+    name = "robotwin"
+    tasks = tuple(STEP_LIMITS)
+    splits = ("in_distribution", "clean2random")
+    episodes = 100
+    version = 1
+    fps = 4
+    jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
+    scenes: str = "all"
+    actions: str = "ee"
+
+    def __post_init__(self) -> None:
+        choices: dict[str, tuple[str, ...]] = {
+            "scenes": ("all", "clean"),
+            "actions": ("ee", "joints"),
+        }
+        require_choices("benchmark.", self, choices)
+
+    def embodiment(self) -> dict[str, Any]:
+        return {"kind": "aloha", "actions": self.actions}
+
+    def training_data(self, root: Path) -> TrainingData:
+        found = find_folders(root, has_episodes)
+        ours = [path for path in found if not OTHER_ROBOT.match(path.absolute().name)]
+        paths: dict[tuple[str, str], Path] = {}
+        for path in ours:
+            twin = paths.setdefault(_contents(path), path)
+            require(twin == path, f"{twin} and {path} hold the same scenes; name a root with one")
+        wanted = (CLEAN,) if self.scenes == "clean" else (CLEAN, RANDOMISED)
+        tasks = [task for task in self.tasks if any((task, kind) in paths for kind in wanted)]
+        require(
+            tasks,
+            f"there are no such aloha-agilex episodes at or under {root}. Unpack each "
+            "<task>/aloha-agilex_*.zip where it lies.",
+        )
+        # All tasks or none have randomised scenes, or one split would mean two things.
+        kinds = [kind for kind in wanted if any((task, kind) in paths for task in tasks)]
+        missing = [
+            f"{task}/{kind}" for task in tasks for kind in kinds if (task, kind) not in paths
+        ]
+        require(not missing, f"{root} lacks {', '.join(missing[:5])}, which other tasks have")
+        folders = [
+            Folder(
+                f"{task}/{kind}", RoboTwinDemonstrations(paths[task, kind], self.actions == "ee")
+            )
+            for task in tasks
+            for kind in kinds
+        ]
+        notes = [f"Leaving out {len(found) - len(ours)} folders of other robots."] * (found != ours)
+        if len(tasks) < len(self.tasks) or len(kinds) < len(wanted):
+            notes.append(f"{root} holds {len(tasks)} of the 50 tasks, in {' and '.join(kinds)}.")
+        return TrainingData(
+            folders, Provenance(tasks, RANDOMISED in kinds), self.embodiment(), notes
+        )
+
+    def test_episodes(
+        self,
+        tasks: Mapping[str, Sequence[str]],
+        count: int,
+        seed: int,
+        trained: Provenance,
+        installation: Installation,
+    ) -> list[Episode]:
+        kinds = {
+            "in_distribution": (CLEAN, RANDOMISED) if trained.randomised else (CLEAN,),
+            "clean2random": (RANDOMISED,),
+        }
+        parts = [(s, task, kind) for s in tasks for task in tasks[s] for kind in kinds[s]]
+        spec = self.simulator(self.embodiment(), installation)
+        assert installation.seeds
+        scenes = accepted_scenes(
+            spec, [part[1:] for part in parts], count, seed, installation.seeds
+        )
+        return [
+            _episode(split, task, kind, index, seed, scene)
+            for split, task, kind in parts
+            for index, scene in enumerate(scenes[task, kind])
+        ]
+
+    def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
+        require(
+            installation.root and (installation.root / "assets").is_dir(),
+            "name RoboTwin's checkout, the folder that holds assets/, with eval.root=FOLDER",
+        )
+        assert installation.root
+        options = {"root": str(installation.root.resolve()), "poses": embodiment["actions"] == "ee"}
+        return SimulatorSpec(HERE / "sim", options, installation.python, workers=2)
+
+    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
+        tasks = {"clean2random": self.tasks[:1]}
+        [episode] = self.test_episodes(tasks, 1, 0, Provenance([], False), installation)
+        return self.embodiment(), episode
+
+
+def _contents(folder: Path) -> tuple[str, str]:
+    """A folder's task and kind of scene, which only its path tells."""
+    names = folder.resolve().parts[-3:] + folder.absolute().parts[-3:]
+    tasks = [name for name in names if name in STEP_LIMITS]
+    kinds = [kind for name in names for kind in re.findall(r"_(clean|randomized)(?:_\d+)?$", name)]
+    require(
+        tasks and kinds,
+        f"cannot tell what {folder} holds: its path must end like "
+        "adjust_bottle/aloha-agilex_clean_50 or adjust_bottle/demo_randomized",
+    )
+    return tasks[-1], f"demo_{kinds[-1]}"
+
+
+def _episode(
+    split: str, task: str, kind: str, index: int, seed: int, scene: dict[str, Any]
+) -> Episode:
+    # In the Full setting a task is played in both kinds of scene, and each counts as a task.
+    both = split == "in_distribution" and kind == RANDOMISED
+    return Episode(
+        split=split,
+        task=f"{task}.randomized" if both else task,
+        index=index,
+        seed=int(episode_stream(f"test/{task}/{kind}", index, seed).integers(2**48)),
+        instruction=scene["instruction"],
+        wrong_instruction="",
+        step_limit=STEP_LIMITS[task],
+        scene={"task": task, "config": kind, "seed": scene["seed"]},
+    )

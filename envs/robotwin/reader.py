@@ -1,0 +1,120 @@
+"""Reads a folder of RoboTwin's HDF5 episodes in place, in either layout."""
+
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from envs.demonstrations import Demonstrations, Trajectory
+from octap.errors import naming, require
+
+CAMERAS = {
+    "head_camera": "cam_head",
+    "left_camera": "cam_left_wrist",
+    "right_camera": "cam_right_wrist",
+}  # their first names, and their names in the newer layout
+SIDES = ("left", "right")
+TRUE_COLOURS = b"XPL-RGB1"
+FAULTS = (OSError, ValueError, KeyError, TypeError, IndexError)
+
+
+def has_episodes(folder: Path) -> bool:
+    return any(folder.glob("data/episode*.hdf5")) or any(folder.glob("instruction*/episode*.json"))
+
+
+class RoboTwinDemonstrations(Demonstrations):
+    """Rows are 14 joint values, or with `poses` 16: each arm's xyz, wxyz and gripper."""
+
+    def __init__(self, root: Path, poses: bool) -> None:
+        self.root, self.poses = root, poses
+        self.episodes, self.texts = (
+            {int(re.sub(r"\D", "", path.stem) or 0): path for path in root.glob(pattern)}
+            for pattern in ("data/episode*.hdf5", "instruction*/episode*.json")
+        )
+        for number in range(max({*self.episodes, *self.texts}) + 1):
+            require(number in self.episodes, f"{root}/data/episode{number}.hdf5 is missing")
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def where(self, episode: int) -> str:
+        return f"episode {episode} ({self.episodes[episode]})"
+
+    def settings(self) -> object:
+        return self.poses
+
+    def files(self) -> list[Path]:
+        return [files[number] for files in (self.episodes, self.texts) for number in sorted(files)]
+
+    def trajectory(self, episode: int) -> Trajectory:
+        with naming(self.where(episode), FAULTS), self._open(episode) as file:
+            if _is_newer(file):
+                kind = "ee_poses" if self.poses else "arm_joint_states"
+                keys = [f"{side}_{part}" for side in SIDES for part in (kind, "ee_joint_states")]
+                state, actions = (_columns(file[group], keys) for group in ("state", "action"))
+                frames = len(state)
+            else:
+                poses = [
+                    f"endpose/{side}_{part}" for side in SIDES for part in ("endpose", "gripper")
+                ]
+                rows = _columns(file, poses if self.poses else ["joint_action/vector"])
+                state, actions, frames = (
+                    rows[:-1],
+                    rows[1:],
+                    len(rows),
+                )  # a row labels the one before
+            require(len(state) == len(actions) > 0, "it needs a state and an action for each step")
+            for camera in CAMERAS:
+                found = len(_stream(file, camera))
+                require(found == frames, f"{camera} has {found} frames for {frames} rows")
+            wordings = self._wordings(file, episode)
+        return Trajectory(state, actions, [wordings] * len(state))
+
+    def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
+        with naming(f"frame {frame} of {self.where(episode)}", FAULTS), self._open(episode) as file:
+            return {camera: _decode(_stream(file, camera)[frame]) for camera in CAMERAS}
+
+    def _open(self, episode: int) -> Any:
+        return h5py.File(self.episodes[episode], "r", locking=False)  # the disk may be read-only
+
+    def _wordings(self, file: Any, episode: int) -> tuple[str, ...]:
+        """Never the `unseen` ones, which are the test's."""
+        if episode in self.texts:
+            with naming(f"cannot read {self.texts[episode]}", FAULTS):
+                found = json.loads(self.texts[episode].read_bytes())
+        elif "instructions" in file:
+            found = json.loads(file["instructions"][()])
+        else:
+            require("instruction" in file, f"instructions/episode{episode}.json is missing")
+            found = [file["instruction"].asstr()[()]]
+        found = found["seen"] if isinstance(found, dict) else found
+        require(isinstance(found, list) and found, "it has no list of `seen` instructions")
+        return tuple(found)
+
+
+def _is_newer(file: Any) -> bool:
+    return "data_format_version" in file or "data_format_version" in file.attrs
+
+
+def _stream(file: Any, camera: str) -> Any:
+    return file[
+        f"vision/{CAMERAS[camera]}/colors" if _is_newer(file) else f"observation/{camera}/rgb"
+    ]
+
+
+def _columns(group: Any, keys: list[str]) -> np.ndarray:
+    return np.column_stack([group[key][()] for key in keys])
+
+
+def _decode(stored: Any) -> np.ndarray:
+    if np.ndim(stored) == 3:
+        return np.asarray(stored)
+    picture = Image.open(io.BytesIO(bytes(stored)))
+    pixels = np.asarray(picture.convert("RGB"))
+    # RoboTwin gave OpenCV RGB where it expects BGR, so unmarked files have red and blue swapped.
+    return pixels if picture.info.get("comment") == TRUE_COLOURS else pixels[..., ::-1]

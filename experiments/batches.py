@@ -1,0 +1,98 @@
+"""The batches of a run.
+
+What an update sees is a pure function of the seed and the update's number. So a resumed run,
+another number of loader workers and another micro-batch size all see the same data and noise.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import ColorJitter
+
+from backbones.base import Prepare
+from backbones.taps import Taps
+from experiments.config import TrainConfig
+from experiments.dataset import Samples
+from policy.head import draw_times
+from policy.policy import Batch
+
+
+class Stream(IntEnum):
+    """Independent random streams under one seed."""
+
+    ORDER, NOISE, JITTER, DROPOUT, BACKBONE, VIEW = range(6)
+
+
+def generator(seed: int, stream: Stream, position: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, position])
+
+
+def seed_torch(seed: int, stream: Stream, position: int) -> None:
+    torch.manual_seed(int(generator(seed, stream, position).integers(2**63)))
+
+
+@dataclass
+class Batches:
+    """Maps an update's number to its micro-batches."""
+
+    samples: Samples
+    prepare: Prepare
+    cached: Callable[[Sequence[int]], Taps] | None
+    jitter: dict[str, float] | None
+    train: TrainConfig
+    horizon: int
+    seed: int
+    order: tuple[int, np.ndarray] | None = field(default=None, init=False)
+
+    @property
+    def parts(self) -> int:
+        """Micro-batches to an update."""
+        return -(-self.train.batch_size // self.train.micro_batch_size)
+
+    def valid_steps(self, update: int) -> int:
+        """Over the whole update: the loss's denominator, however the batch is divided."""
+        indices = [self._sample_at(position) for position in self._positions(update)]
+        return int(np.minimum(self.samples.steps_left(indices), self.horizon).sum())
+
+    def __call__(self, number: int) -> Batch:
+        """Micro-batch `number`, counted from the start of the run."""
+        update, part = divmod(number, self.parts)
+        size = self.train.micro_batch_size
+        positions = self._positions(update)[part * size : (part + 1) * size]
+        indices = [self._sample_at(position) for position in positions]
+        state, actions, valid = self.samples.chunks(indices, self.horizon)
+        rngs = [generator(self.seed, Stream.NOISE, position) for position in positions]
+        shape = (self.train.repeats, *actions.shape[1:])
+        noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
+        time = np.stack([draw_times(rng, self.train.repeats) for rng in rngs])
+        inputs = self.cached(indices) if self.cached else self._prepared(indices, positions)
+        return Batch(inputs, *map(torch.from_numpy, (state, actions, valid, noise, time)))
+
+    def _positions(self, update: int) -> range:
+        return range(update * self.train.batch_size, (update + 1) * self.train.batch_size)
+
+    def _sample_at(self, position: int) -> int:
+        epoch, place = divmod(position, len(self.samples))
+        if self.order is None or self.order[0] != epoch:
+            self.order = (
+                epoch,
+                generator(self.seed, Stream.ORDER, epoch).permutation(len(self.samples)),
+            )
+        return int(self.order[1][place])
+
+    def _prepared(self, indices: list[int], positions: range) -> dict[str, Tensor]:
+        rngs = [generator(self.seed, Stream.VIEW, p) for p in positions] if self.jitter else None
+        images, instructions = self.samples.observe(indices, rngs)
+        if self.jitter:
+            for views, position in zip(
+                torch.from_numpy(images).movedim(-1, -3), positions, strict=True
+            ):
+                with torch.random.fork_rng(devices=[]):
+                    seed = generator(self.seed, Stream.JITTER, position).integers(2**63)
+                    torch.default_generator.manual_seed(int(seed))
+                    views.copy_(ColorJitter(**self.jitter)(views))
+        return self.prepare(images, instructions)

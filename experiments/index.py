@@ -1,0 +1,153 @@
+"""One folder's episodes, read and checked once, and kept in the cache as the model takes them.
+
+An entry holds `rows.bin`, a record for each frame; `text.bin`, the instructions that the records
+point to; and each episode's length and moments. Rows are read from disk as they are needed, so
+memory does not grow with the frames.
+"""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock
+
+from envs import lerobot_layout, video
+from envs.demonstrations import Demonstrations
+from experiments.files import digest, digest_file, digest_files
+from experiments.loading import load_ahead
+from octap.console import Progress
+from octap.errors import naming
+from octap.formats import staged, write_json
+from policy.embodiments import Embodiment
+from policy.scaling import Moments
+
+GROUP = 16  # episodes for a loader worker at a time
+
+
+class Scanned(NamedTuple):
+    state: np.ndarray
+    actions: np.ndarray
+    wordings: list[tuple[str, ...]]  # the episode's distinct instructions
+    said: list[int]  # which of them each row has
+
+
+@dataclass
+class Index:
+    demonstrations: Demonstrations
+    embodiment: Embodiment
+    cache: Path
+
+    def __post_init__(self) -> None:
+        state, action = self.embodiment.widths
+        self.record = np.dtype(
+            [("state", "f4", (state,)), ("action", "f4", (action,)), ("text", "i8", (2,))]
+        )
+        self.folder = self.cache / "index" / self._key()
+
+    def open(self, workers: int, bar: Progress) -> list[str]:
+        """Builds the entry if need be. Returns the digest of each of the folder's files."""
+        if not self.folder.exists():
+            with FileLock(self.folder.with_suffix(".lock")):
+                if not self.folder.exists():
+                    with staged(self.folder) as draft:
+                        self._build(draft, workers, bar)
+        with naming(
+            f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError, EOFError)
+        ):
+            self.lengths: np.ndarray = np.load(self.folder / "lengths.npy")
+            summary = json.loads((self.folder / "index.json").read_bytes())
+            if (
+                self.folder / "rows.bin"
+            ).stat().st_size != self.lengths.sum() * self.record.itemsize:
+                raise ValueError("rows.bin is cut short")
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        self.wordiest: str = summary["wordiest"]
+        return list(summary["digests"])
+
+    def rows(self, episode: int, frame: int, count: int) -> np.ndarray:
+        """Up to `count` records, and none past the episode's end."""
+        count = min(count, self.lengths[episode] - frame)
+        offset = (self.starts[episode] + frame) * self.record.itemsize
+        return np.fromfile(self.folder / "rows.bin", self.record, count, offset=offset)
+
+    def wordings(self, episode: int, frame: int) -> list[str]:
+        offset, size = self.rows(episode, frame, 1)[0]["text"]
+        text = np.fromfile(self.folder / "text.bin", np.uint8, size, offset=offset)
+        return list(json.loads(text.tobytes()))
+
+    def instructions(self) -> Iterator[str]:
+        with (self.folder / "text.bin").open("rb") as lines:
+            for line in lines:
+                yield from json.loads(line)
+
+    def moments(self, kind: str, episodes: np.ndarray) -> Moments:
+        """Of the "state" or "action" of these episodes."""
+        each = np.load(self.folder / f"{kind}.npy")[episodes]
+        return Moments.merge([Moments(*moments) for moments in each])
+
+    def _key(self) -> str:
+        """Changes whenever a file, or the code that reads it, does."""
+        stamps = []
+        for path in self.demonstrations.files():
+            with suppress(FileNotFoundError):  # the scan will name it, with its episode
+                found = path.stat()
+                stamps.append(
+                    [path.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
+                )
+        kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
+        parts = [k for k in kinds if k.__module__.startswith(("envs", "policy"))]
+        code = digest_files(
+            Path(inspect.getfile(part)) for part in (*parts, lerobot_layout, video, Index, Moments)
+        )
+        return digest([stamps, self.demonstrations.settings(), self.embodiment.describe(), code])
+
+    def _build(self, draft: Path, workers: int, bar: Progress) -> None:
+        draft.mkdir()
+        lengths, states, actions, wordiest = [], [], [], ""
+        groups = list(batched(range(len(self.demonstrations)), GROUP))
+        scan = partial(_scan, self.demonstrations, self.embodiment)
+        with (draft / "rows.bin").open("wb") as rows, (draft / "text.bin").open("wb") as text:
+            for group in load_ahead(scan, groups, min(workers, len(groups) - 1)):
+                for episode in group:
+                    spans = [
+                        (text.tell(), text.write(json.dumps(wordings).encode() + b"\n"))
+                        for wordings in episode.wordings
+                    ]
+                    records = np.empty(len(episode.state), self.record)
+                    records["state"], records["action"] = episode.state, episode.actions
+                    records["text"] = np.array(spans)[episode.said]
+                    rows.write(records.tobytes())
+                    lengths.append(len(records))
+                    states.append(Moments.of(episode.state))
+                    actions.append(Moments.of(episode.actions))
+                    wordiest = max(wordiest, *(max(w, key=len) for w in episode.wordings), key=len)
+                bar.advance(len(group))
+        for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
+            np.save(draft / f"{name}.npy", np.array(values))
+        digests = [digest_file(path) for path in self.demonstrations.files()]
+        write_json(draft / "index.json", {"digests": digests, "wordiest": wordiest})
+
+
+def _scan(
+    demonstrations: Demonstrations, embodiment: Embodiment, episodes: tuple[int, ...]
+) -> list[Scanned]:
+    scanned = []
+    for episode in episodes:
+        state, actions, instructions = demonstrations.trajectory(episode)
+        cameras = demonstrations.images(episode, 0)
+        with naming(demonstrations.where(episode), (TypeError,)):
+            embodiment.images(cameras)
+            numbers = {text: number for number, text in enumerate(dict.fromkeys(instructions))}
+            wordings = [tuple(map(embodiment.instruction, text)) for text in numbers]
+            said = [numbers[text] for text in instructions]
+            scanned.append(
+                Scanned(embodiment.state(state), embodiment.to_model(actions), wordings, said)
+            )
+    return scanned

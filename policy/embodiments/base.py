@@ -1,0 +1,92 @@
+"""A robot's raw observations and actions, as the model takes them and back.
+
+This is the only copy of that logic: training, evaluation and serving all call it, and it is saved
+with the policy. A raw observation is a mapping with `images` (camera name → RGB bytes, height ×
+width × 3), `state` and `instruction`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from octap.errors import OctapError, require
+
+
+@dataclass(frozen=True)
+class Embodiment(ABC):
+    """State and action methods work on the last axis, so they take one row or a whole episode."""
+
+    kind: ClassVar[str]
+    scales_state: ClassVar[bool] = True  # false where it lies in [−1, 1] as it is
+
+    @property
+    @abstractmethod
+    def widths(self) -> tuple[int, int]:
+        """Of the model's state and action."""
+
+    @abstractmethod
+    def images(
+        self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """(view, height, width, 3) RGB bytes. With `rng`, a crop is random, for training."""
+
+    @abstractmethod
+    def state(self, raw: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def to_model(self, raw_actions: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def to_robot(self, actions: np.ndarray) -> np.ndarray: ...
+
+    def instruction(self, text: str) -> str:
+        require(
+            isinstance(text, str) and text.strip(), f"an instruction must be text, not {text!r}"
+        )
+        return text
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+
+def picture(cameras: Mapping[str, Any], name: str, size: Sequence[int] | None) -> np.ndarray:
+    """One camera's, checked. `size` is its height and width, or None for any."""
+    require(
+        isinstance(cameras, Mapping) and name in cameras,
+        f"'images' must map the camera name '{name}' to its picture",
+    )
+    image = cameras[name]
+    try:
+        image = np.asarray(image)
+    except ValueError as error:
+        raise OctapError(f"camera '{name}' must give an array") from error
+    shape = (*(size or image.shape[:2]), 3)
+    require(
+        image.dtype == np.uint8 and image.shape == shape and image.ndim == 3 and image.size,
+        f"camera '{name}' must give uint8 RGB of shape {shape if size else '(height, width, 3)'}, "
+        f"not {image.dtype} of shape {image.shape}",
+    )
+    return np.asarray(image)
+
+
+def stretch(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear, and antialiased where it shrinks."""
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def vectors(raw: Any, width: int, what: str) -> np.ndarray:
+    try:
+        values = np.asarray(raw, dtype=np.float32)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise OctapError(f"{what} must be {width} finite numbers") from error
+    found = values.shape[-1] if values.ndim else 1
+    require(values.ndim and found == width, f"{what} must be {width} finite numbers, not {found}")
+    if not np.isfinite(values).all():
+        *row, column = np.argwhere(~np.isfinite(values))[0]
+        place = f"value {column}" + "".join(f" of row {number}" for number in row)
+        raise OctapError(f"{what} must be {width} finite numbers, and {place} is NaN or infinite")
+    return values

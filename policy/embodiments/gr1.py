@@ -1,0 +1,57 @@
+"""The GR1 humanoid of RoboCasa-GR1. Raw states and actions are whole rows, as stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from policy.embodiments.base import Embodiment, picture, stretch, vectors
+
+PREFIX = "unlocked_waist: "
+SIDE = 256
+ROWS = slice(43, 211)  # between the black bars
+CROP = (159, 243)
+SIZE = 224
+
+
+@dataclass(frozen=True)
+class Gr1(Embodiment):
+    kind = "gr1"
+    scales_state = False
+    width: int
+    groups: dict[str, list[int]]  # the columns that move, in the model's order: start and end
+
+    @property
+    def columns(self) -> list[int]:
+        return [column for span in self.groups.values() for column in range(*span)]
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return 2 * len(self.columns), len(self.columns)
+
+    def images(
+        self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        view = picture(cameras, "ego_view", (SIDE, SIDE))[ROWS]
+        spare = np.subtract(view.shape[:2], CROP)
+        top, left = spare // 2 if rng is None else rng.integers(spare + 1)
+        return stretch(view[top : top + CROP[0], left : left + CROP[1]], SIZE, SIZE)[None].copy()
+
+    def state(self, raw: Any) -> np.ndarray:
+        """For each group, its sines and then its cosines."""
+        angles = vectors(raw, self.width, "a state")
+        parts = [f(angles[..., a:b]) for a, b in self.groups.values() for f in (np.sin, np.cos)]
+        return np.concatenate(parts, axis=-1)
+
+    def to_model(self, raw_actions: Any) -> np.ndarray:
+        return vectors(raw_actions, self.width, "an action")[..., self.columns]
+
+    def to_robot(self, actions: np.ndarray) -> np.ndarray:
+        rows = np.zeros((*actions.shape[:-1], self.width), actions.dtype)
+        rows[..., self.columns] = actions
+        return rows
+
+    def instruction(self, text: str) -> str:
+        # The simulator's has the prefix already, and a dataset's does not.
+        return PREFIX + super().instruction(super().instruction(text).removeprefix(PREFIX))
