@@ -55,6 +55,12 @@ class SimulatorSpec:
 class Worker:
     """One simulator. `send` returns at once, so several workers run side by side."""
 
+    versions: dict[str, str] | None  # of its libraries, once it has started
+    fault: SimulatorFault | None
+    episodes: int
+    usual_size: int
+    deadline: float
+
     def __init__(self, spec: SimulatorSpec) -> None:
         self.spec = spec
         self._start()
@@ -116,8 +122,7 @@ class Worker:
                 resource.close()
 
     def _start(self) -> None:
-        self.versions: dict[str, str] | None = None  # of its libraries, once it has started
-        self.fault: SimulatorFault | None = None
+        self.versions = self.fault = None
         self.episodes = self.usual_size = 0
         self.connection, theirs = Pipe()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
@@ -139,7 +144,7 @@ class Worker:
 
     def _post(self, message: Any) -> None:
         starting = STARTING if self.versions is None else 0
-        self.deadline: float = time.monotonic() + self.spec.patience + starting
+        self.deadline = time.monotonic() + self.spec.patience + starting
         with suppress(ConnectionError):  # `receive` reports a dead worker, with its output
             self.connection.send(message)
 

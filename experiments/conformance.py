@@ -16,7 +16,7 @@ from backbones.registry import build_backbone
 from backbones.taps import Taps
 from octap.errors import require
 from policy.config import HeadConfig
-from policy.embodiments import Direct
+from policy.embodiments.direct import Direct
 from policy.policy import Batch, Policy
 
 SIZE = 112

@@ -88,7 +88,9 @@ def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
     def read() -> str:
         dataset = Dataset(settings, Path(command.data.root), command.cache.root, usable_cores())
         lengths = np.concatenate([index.lengths for index in dataset.indexes])
-        return f"{len(lengths):,} episodes and {lengths.sum():,} frames in {len(dataset.folders)} folders"
+        return (
+            f"{len(lengths):,} episodes, {lengths.sum():,} frames, {len(dataset.folders)} folders"
+        )
 
     if command.data.root:
         yield _check("dataset", read)
@@ -114,7 +116,8 @@ def _simulate(benchmark: SimulatedBenchmark, installed: Installation) -> str:
     require(pictures[0].std() > 1, "the pictures are blank; check the graphics driver")
     states = [embodiment.state(seen["state"]) for seen in (first, again)]
     require(
-        np.allclose(*states, atol=1e-3) and np.abs(pictures[0] - pictures[1]).mean() < RENDER_NOISE,
+        np.allclose(states[0], states[1], atol=1e-3)
+        and np.abs(pictures[0] - pictures[1]).mean() < RENDER_NOISE,
         "one seed gave two different scenes",
     )
     return f"it renders, steps, and repeats a scene ({versions})"

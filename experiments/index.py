@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -102,10 +102,9 @@ class Index:
                     [path.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
                 )
         kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
-        parts = [k for k in kinds if k.__module__.startswith(("envs", "policy"))]
-        code = digest_files(
-            Path(inspect.getfile(part)) for part in (*parts, lerobot_layout, video, Index, Moments)
-        )
+        parts: list[Any] = [k for k in kinds if k.__module__.startswith(("envs", "policy"))]
+        parts += [lerobot_layout, video, Index, Moments]
+        code = digest_files(Path(inspect.getfile(part)) for part in parts)
         return digest([stamps, self.demonstrations.settings(), self.embodiment.describe(), code])
 
     def _build(self, draft: Path, workers: int, bar: Progress) -> None:

@@ -32,7 +32,7 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         for key, value in message.items()
         if isinstance(key, str)
     }
-    state = next((message[key] for key in STATE_KEYS if key in message), [])
+    state: Any = next((message[key] for key in STATE_KEYS if key in message), [])
     text = next((message[key] for key in INSTRUCTION_KEYS if key in message), None)
     require(isinstance(text, str), "a request needs its instruction, as text, under 'prompt'")
     require(

@@ -1,4 +1,4 @@
-"""The RoboCasa-GR1 adapter. It runs under the simulator's Python, and imports nothing of Octap's."""
+"""The GR1 adapter. It runs under the simulator's Python, and imports nothing of Octap's."""
 
 import os
 import sys

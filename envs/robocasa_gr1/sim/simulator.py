@@ -64,7 +64,7 @@ class Simulator:
         return self._status(observation, bool(info["success"]))
 
     def _release(self) -> None:
-        """Frees the render context while it is current. Collected later, it wrecks its successor."""
+        """Frees the render context while it is current. Collected later, it wrecks the next."""
         if self.env is not None:
             self.env.env.close()
             gc.collect()
