@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octap.errors import OctapError
+from octap.errors import OctapError, require
 
 if TYPE_CHECKING:
     from experiments.options import Job, Options
@@ -20,7 +20,10 @@ COMMANDS = {
     "collect": ("out=DATA", "record the scripted expert on tabletop, as a LeRobot dataset"),
     "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
     "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
-    "report": ("FOLDER", "turn every episodes.jsonl under a folder into FOLDER/report"),
+    "report": (
+        "FOLDER [reference=BACKBONE]",
+        "turn every episodes.jsonl under a folder into FOLDER/report",
+    ),
     "inspect": (
         "benchmark=NAME data.root=DATA",
         "check a dataset, and show what the model will see",
@@ -76,12 +79,19 @@ def _dispatch(argv: list[str]) -> None:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
         for job in options.jobs(line.arguments, line.multirun):
             _run(options, job)
-    elif len(line.arguments) != 1:
-        raise OctapError("usage: octap report FOLDER")
     else:
-        from experiments.report.page import report
+        _report(line.arguments)
 
-        report(Path(line.arguments[0]).expanduser())
+
+def _report(arguments: list[str]) -> None:
+    references = [text for text in arguments if text.startswith("reference=")]
+    folders = [text for text in arguments if text not in references]
+    require(
+        len(folders) == 1 and len(references) < 2, f"usage: octap report {COMMANDS['report'][0]}"
+    )
+    from experiments.report.page import report
+
+    report(Path(folders[0]).expanduser(), *(text.partition("=")[2] for text in references))
 
 
 def _run(options: "Options", job: "Job") -> None:

@@ -61,7 +61,7 @@ class Policy(nn.Module):
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
         """Opens a run's `policy` folder, ready to act."""
-        folder, place = Path(folder).expanduser(), hardware.pick_device(device)
+        folder, place = storage.locate(folder), hardware.pick_device(device)
         dtype = hardware.pick_dtype(precision, place)
         backbone, head, embodiment = storage.read_description(folder)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict
+from os import PathLike
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -19,6 +20,10 @@ from policy.embodiments import Embodiment, build_embodiment
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"
 WEIGHTS = "model.safetensors"
+
+
+def locate(name: str | PathLike[str]) -> Path:
+    return Path(name).expanduser()
 
 
 def write_description(

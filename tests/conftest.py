@@ -6,8 +6,19 @@ from functools import cache
 import numpy as np
 import pytest
 import tiny_checkpoints
+from huggingface_hub import constants
 
 from experiments.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """Keeps the tests out of the user's own cache and seed lists, but not their models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", constants.HF_HOME)
+        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("home")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from octap.formats import read_lines, staged
 COLUMNS = "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high"
 
 
-def report(folder: Path) -> None:
+def report(folder: Path, reference: str | None = None) -> None:
     require(folder.is_dir(), f"{folder} is not a folder")
     files = {path: read_records(path) for path in find_files(folder, RECORDS)}
     scores = summarise(record for records in files.values() for record in records)
