@@ -5,7 +5,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from octap.errors import naming, require
+from octap.errors import OctapError, naming, require
 from policy.policy import Observation
 
 LONGEST_INSTRUCTION = 2000  # characters; attention's memory grows with their square
@@ -21,11 +21,11 @@ def pack(message: dict[str, Any]) -> bytes:
 def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
     """The observation, and the seed of the policy's noise if the client gave one."""
     require(isinstance(frame, bytes), "a request must be a binary frame of msgpack, not text")
-    with naming(
-        "cannot read the request",
-        (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException),
-    ):
+    try:
         message = msgpack.unpackb(frame, object_hook=_unpack_array)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        reason = str(error) or type(error).__name__
+        raise OctapError(f"the request is not valid msgpack ({reason})") from error
     require(isinstance(message, dict), "a request must be a map")
     flat = {
         key.removeprefix(next((p for p in IMAGE_PREFIXES if key.startswith(p)), "")): value
@@ -56,10 +56,12 @@ def _pack_array(array: np.ndarray) -> dict[bytes, Any]:
 
 
 def _unpack_array(entry: dict[Any, Any]) -> Any:
-    if b"__npgeneric__" in entry:
-        return entry[b"data"]
-    if b"__ndarray__" not in entry:
-        return entry
-    dtype = np.dtype(entry[b"dtype"])
-    require(dtype.kind in "biuf", f"an array must hold numbers, not {dtype}")
-    return np.frombuffer(entry[b"data"], dtype).reshape(entry[b"shape"])
+    # NumPy parses a dtype's text, and has many ways to refuse it.
+    with naming("cannot read an array", (Exception,)):
+        if b"__npgeneric__" in entry:
+            return entry[b"data"]
+        if b"__ndarray__" not in entry:
+            return entry
+        dtype = np.dtype(entry[b"dtype"])
+        require(dtype.kind in "biuf", f"it must hold numbers, not {dtype}")
+        return np.frombuffer(entry[b"data"], dtype).reshape(entry[b"shape"])
