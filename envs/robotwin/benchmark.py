@@ -16,7 +16,7 @@ from envs.benchmark import (
     episode_stream,
 )
 from envs.demonstrations import Folder, find_folders
-from envs.robotwin.reader import RoboTwinDemonstrations, has_episodes
+from envs.robotwin.reader import RoboTwinDemonstrations, has_episodes, shows_randomisation
 from envs.robotwin.seeds import accepted_scenes
 from envs.workers import SimulatorSpec
 from octap.errors import require, require_choices
@@ -27,6 +27,7 @@ STEP_LIMITS = {
     for row in csv.DictReader((HERE / "tasks.csv").read_text().split())
 }
 CLEAN, RANDOMISED = "demo_clean", "demo_randomized"
+KIND = re.compile(r"_(clean|randomized)(?:_(\d+))?$")
 OTHER_ROBOT = re.compile("franka|piper|ur5|arx", re.IGNORECASE)
 
 
@@ -80,6 +81,10 @@ class RoboTwin(SimulatedBenchmark):
             for kind in kinds
         ]
         notes = [f"Leaving out {len(found) - len(ours)} folders of other robots."] * (found != ours)
+        for folder, path in zip(folders, (paths[t, k] for t in tasks for k in kinds), strict=True):
+            count, named = len(folder.demonstrations), KIND.search(path.absolute().name)
+            if named and named[2] and int(named[2]) != count:
+                notes.append(f"{path} holds {count} episodes, not the {named[2]} of its name.")
         if len(tasks) < len(self.tasks) or len(kinds) < len(wanted):
             notes.append(f"{root} holds {len(tasks)} of the 50 tasks, in {' and '.join(kinds)}.")
         return TrainingData(
@@ -126,16 +131,22 @@ class RoboTwin(SimulatedBenchmark):
 
 
 def _contents(folder: Path) -> tuple[str, str]:
-    """A folder's task and kind of scene, which only its path tells."""
-    names = folder.resolve().parts[-3:] + folder.absolute().parts[-3:]
-    tasks = [name for name in names if name in STEP_LIMITS]
-    kinds = [kind for name in names for kind in re.findall(r"_(clean|randomized)(?:_\d+)?$", name)]
+    """A folder's task and kind of scene, from its path or else from where its links lead."""
+    paths = folder.absolute(), folder.resolve()
+    tasks = [name for path in paths for name in path.parts[:-4:-1] if name in STEP_LIMITS]
+    # Above the folder only the exact names count: robotwin_clean/ may hold anything.
+    names = [n for p in paths for n in (p.name, *{CLEAN, RANDOMISED}.intersection(p.parts[-3:]))]
+    kinds = [f"demo_{found[1]}" for name in names if (found := KIND.search(name))]
     require(
         tasks and kinds,
         f"cannot tell what {folder} holds: its path must end like "
-        "adjust_bottle/aloha-agilex_clean_50 or adjust_bottle/demo_randomized",
+        "adjust_bottle/aloha-agilex_clean_50 or demo_randomized/adjust_bottle/aloha_agilex",
     )
-    return tasks[-1], f"demo_{kinds[-1]}"
+    require(
+        kinds[0] == RANDOMISED or not shows_randomisation(folder),
+        f"{folder} is named as clean, but its scene_info.json lists clutter or textures",
+    )
+    return tasks[0], kinds[0]
 
 
 def _episode(

@@ -20,11 +20,23 @@ CAMERAS = {
 }  # their first names, and their names in the newer layout
 SIDES = ("left", "right")
 TRUE_COLOURS = b"XPL-RGB1"
-FAULTS = (OSError, ValueError, KeyError, TypeError, IndexError)
+FAULTS = (OSError, RuntimeError, ValueError, KeyError, TypeError, IndexError)
+EPISODES, TEXTS = "data/episode*.hdf5", "instruction*/episode*.json"
 
 
 def has_episodes(folder: Path) -> bool:
-    return any(folder.glob("data/episode*.hdf5")) or any(folder.glob("instruction*/episode*.json"))
+    return any(folder.glob(EPISODES)) or any(folder.glob(TEXTS))
+
+
+def shows_randomisation(folder: Path) -> bool:
+    """Whether the collector's notes, where they were kept, list any clutter or texture."""
+    if not (notes := folder / "scene_info.json").exists():
+        return False
+    with naming(f"cannot read {notes}", (*FAULTS, AttributeError)):
+        return any(
+            scene.get("cluttered_table_info") or any(scene.get("texture_info", {}).values())
+            for scene in json.loads(notes.read_bytes()).values()
+        )
 
 
 class RoboTwinDemonstrations(Demonstrations):
@@ -32,12 +44,12 @@ class RoboTwinDemonstrations(Demonstrations):
 
     def __init__(self, root: Path, poses: bool) -> None:
         self.root, self.poses = root, poses
-        self.episodes, self.texts = (
-            {int(re.sub(r"\D", "", path.stem) or 0): path for path in root.glob(pattern)}
-            for pattern in ("data/episode*.hdf5", "instruction*/episode*.json")
-        )
+        self.episodes, self.texts = _numbered(root, EPISODES), _numbered(root, TEXTS)
         for number in range(max({*self.episodes, *self.texts}) + 1):
-            require(number in self.episodes, f"{root}/data/episode{number}.hdf5 is missing")
+            require(
+                number in self.episodes,
+                f"episode {number} ({root}/data/episode{number}.hdf5) is missing",
+            )
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -56,18 +68,17 @@ class RoboTwinDemonstrations(Demonstrations):
             if _is_newer(file):
                 kind = "ee_poses" if self.poses else "arm_joint_states"
                 keys = [f"{side}_{part}" for side in SIDES for part in (kind, "ee_joint_states")]
-                state, actions = (_columns(file[group], keys) for group in ("state", "action"))
+                state, actions = (
+                    _columns(file, [f"{group}/{key}" for key in keys])
+                    for group in ("state", "action")
+                )
                 frames = len(state)
             else:
                 poses = [
                     f"endpose/{side}_{part}" for side in SIDES for part in ("endpose", "gripper")
                 ]
                 rows = _columns(file, poses if self.poses else ["joint_action/vector"])
-                state, actions, frames = (
-                    rows[:-1],
-                    rows[1:],
-                    len(rows),
-                )  # a row labels the one before
+                state, actions, frames = rows[:-1], rows[1:], len(rows)  # row t+1 labels row t
             require(len(state) == len(actions) > 0, "it needs a state and an action for each step")
             for camera in CAMERAS:
                 found = len(_stream(file, camera))
@@ -97,18 +108,33 @@ class RoboTwinDemonstrations(Demonstrations):
         return tuple(found)
 
 
+def _numbered(root: Path, pattern: str) -> dict[int, Path]:
+    files: dict[int, Path] = {}
+    for path in sorted(root.glob(pattern)):
+        number = re.sub("^episode_?", "", path.stem)
+        require(number.isdecimal(), f"{path} is not named like episode7{path.suffix}; move it away")
+        twin = files.setdefault(int(number), path)
+        require(twin == path, f"{twin} and {path} are both episode {int(number)}; move one away")
+    return files
+
+
 def _is_newer(file: Any) -> bool:
     return "data_format_version" in file or "data_format_version" in file.attrs
 
 
 def _stream(file: Any, camera: str) -> Any:
-    return file[
-        f"vision/{CAMERAS[camera]}/colors" if _is_newer(file) else f"observation/{camera}/rgb"
-    ]
+    newer, older = f"vision/{CAMERAS[camera]}/colors", f"observation/{camera}/rgb"
+    return _entry(file, newer if _is_newer(file) else older)
 
 
-def _columns(group: Any, keys: list[str]) -> np.ndarray:
-    return np.column_stack([group[key][()] for key in keys])
+def _columns(file: Any, keys: list[str]) -> np.ndarray:
+    return np.column_stack([_entry(file, key)[()] for key in keys])
+
+
+def _entry(file: Any, key: str) -> Any:
+    advice = "; benchmark.actions=joints needs no poses" if "pose" in key else ""
+    require(key in file, f"it has no {key}{advice}")
+    return file[key]
 
 
 def _decode(stored: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from envs.workers import ATTEMPTS, SimulatorFault, SimulatorSpec, Worker
 from octap.console import progress
-from octap.errors import OctapError, naming
+from octap.errors import OctapError, naming, require
 from octap.formats import append_line, read_lines, write_lines
 
 GIVE_UP_AFTER = 200  # refusals in a row
@@ -25,7 +25,7 @@ def accepted_scenes(
     spec: SimulatorSpec, parts: Sequence[Part], count: int, seed: int, folder: Path
 ) -> dict[Part, list[Scene]]:
     files = {(task, kind): folder / f"seed={seed}/{kind}/{task}.jsonl" for task, kind in parts}
-    lacking = [part for part in parts if len(read_lines(files[part])) < count]
+    lacking = [part for part in parts if len(_read(files[part])) < count]
     if lacking:
         with closing(Worker(spec)) as worker, progress("Expert", len(lacking)) as bar:
             worker.wait_until_started()
@@ -37,11 +37,25 @@ def accepted_scenes(
                         _search(worker, part, count, 100_000 * (1 + seed), files[part])
                         lacking.remove(part)
                         bar.advance(note=part[0])
-    return {part: read_lines(file)[:count] for part, file in files.items()}
+    return {part: _read(file)[:count] for part, file in files.items()}
+
+
+def _read(file: Path) -> list[Scene]:
+    scenes, last = read_lines(file), -1
+    for number, scene in enumerate(scenes, 1):
+        require(
+            isinstance(scene, dict)
+            and isinstance(scene.get("instruction"), str)
+            and isinstance(scene.get("seed"), int)
+            and scene["seed"] > last,  # or one scene could be scored twice
+            f"{file}, record {number} needs an instruction, and a seed above the one before",
+        )
+        last = scene["seed"]
+    return scenes
 
 
 def _search(worker: Worker, part: Part, count: int, first: int, file: Path) -> None:
-    scenes = read_lines(file)
+    scenes = _read(file)
     write_lines(file, scenes)  # less a line that a kill cut off
     while len(scenes) < count:
         start = scenes[-1]["seed"] + 1 if scenes else first

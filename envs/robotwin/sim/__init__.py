@@ -1,5 +1,6 @@
 """The RoboTwin adapter. It runs under the simulator's Python, and imports nothing of Octap's."""
 
+import glob
 import os
 import sys
 from importlib import import_module
@@ -7,11 +8,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+ADVICE = "See docs/benchmarks.md, and name the simulator's interpreter with eval.python=PATH."
+
 
 def make_simulator(root: str, poses: bool) -> Any:
     """`root` is RoboTwin's checkout, or the assets of the rlinf-robotwin-runtime package."""
-    os.chdir(root)  # the checkout finds its files from here, and the package through ASSETS_PATH
-    os.environ["ASSETS_PATH"] = root
+    os.chdir(root)  # the checkout finds its files from here, and the package through these
+    os.environ["ASSETS_PATH"] = os.environ["ROBOTWIN_ASSETS_ROOT"] = root
     if Path("envs/_base_task.py").is_file():
         sys.path[:0] = [root, str(Path(root, "description", "utils"))]
         package, words = "envs", "generate_episode_instructions"
@@ -20,10 +23,27 @@ def make_simulator(root: str, poses: bool) -> Any:
     else:
         raise ImportError(
             f"{root} is not a RoboTwin checkout, and {sys.executable} has no robotwin package. "
-            "See docs/benchmarks.md, and name the simulator's interpreter with eval.python=PATH."
+            + ADVICE
         )
-    import_module(f"{package}._base_task")  # a missing library fails here, and not in an episode
-    configs = Path(import_module(f"{package}._GLOBAL_CONFIGS").CONFIGS_PATH)
-    from .simulator import Simulator
+    _sort_file_lists()
+    try:
+        # The package only warns without its planner, and then the expert would fail every seed.
+        if not getattr(import_module(f"{package}.robot.planner"), "CuroboPlanner", None):
+            raise ImportError("cuRobo does not load")
+        from .simulator import Simulator
 
-    return Simulator(package, configs, import_module(words).generate_episode_descriptions, poses)
+        return Simulator(package, import_module(words).generate_episode_descriptions, poses)
+    except ImportError as error:
+        raise ImportError(f"{error} in {sys.executable}. {ADVICE}") from error
+    except (OSError, ValueError) as error:  # the checkout reads assets as it is imported
+        raise ImportError(f"{error} (under {root})") from error  # shown without a traceback
+
+
+def _sort_file_lists() -> None:
+    """Five tasks draw their object from a `glob`, whose order differs from one disk to the next."""
+    unsorted = glob.glob
+
+    def in_order(*arguments: Any, **options: Any) -> list[Any]:
+        return sorted(unsorted(*arguments, **options))
+
+    glob.glob = in_order

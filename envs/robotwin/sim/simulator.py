@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable
+from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
+
+from .settings import read_settings
 
 CAMERAS = ("head_camera", "left_camera", "right_camera")
 WORDINGS = 100
 CLEAR_CACHE_EVERY = 5
-# Their success tests read attributes that only the expert's run of the same scene sets.
-NEED_REHEARSAL = ("open_laptop", "place_object_scale", "put_object_cabinet")
+# Their success tests read these attributes, which only the expert's run of the same scene sets.
+NEED_REHEARSAL = {
+    "open_laptop": ("arm_tag",),
+    "place_object_scale": ("arm_tag",),
+    "put_object_cabinet": ("arm_tag", "origin_z"),
+}
+# PyTorch, Warp and SAPIEN raise a plain RuntimeError when the GPU fails them.
+GPU_FAULT = re.compile("cuda|cublas|cudnn|cusolver|vk::|vulkan|oidn|memory|buffer|device", re.I)
 
 
 class Simulator:
-    def __init__(
-        self, package: str, configs: Path, describe: Callable[..., Any], poses: bool
-    ) -> None:
-        self.package, self.configs, self.describe, self.poses = package, configs, describe, poses
+    def __init__(self, package: str, describe: Callable[..., Any], poses: bool) -> None:
+        self.package, self.describe, self.poses = package, describe, poses
+        self.clutter = import_module(f"{package}._base_task").Base_Task.get_cluttered_table
+        self.clutter_defaults = deepcopy(self.clutter.__defaults__)
+        configs = Path(import_module(f"{package}._GLOBAL_CONFIGS").CONFIGS_PATH)
+        self.settings = {k: read_settings(configs, k) for k in ("demo_clean", "demo_randomized")}
         self.task: str | None = None
         self.env: Any = None
         self.is_open, self.closings = False, 0
@@ -41,9 +52,11 @@ class Simulator:
     def reset(self, episode: dict[str, Any]) -> dict[str, Any]:
         scene = episode["scene"]
         if scene["task"] in NEED_REHEARSAL:
-            self.task = None  # a new object, which cannot hold another scene's attributes
-            self._rehearse(scene, episode["index"])
-        self._open(scene, episode["index"], self._settings(scene))
+            _, refusal = self._rehearse(scene, episode["index"])
+            # Its planner may fail this time. That is harmless once the attributes are set.
+            if not all(hasattr(self.env, name) for name in NEED_REHEARSAL[scene["task"]]):
+                raise RuntimeError(f"the expert could not begin this scene again: {refusal}")
+        self._open(scene, episode["index"])
         self.env.step_lim = episode["step_limit"]
         self.env.set_instruction(instruction=episode["instruction"])
         return self._status()
@@ -55,25 +68,35 @@ class Simulator:
         return self._status()
 
     def _rehearse(self, scene: dict[str, Any], index: int) -> tuple[Any, str | None]:
-        settings = self._settings(scene)
+        self._load(scene["task"])
+        for name in NEED_REHEARSAL.get(scene["task"], ()):
+            vars(self.env).pop(name, None)  # an earlier scene's
         try:
-            self._open(scene, index, settings)
+            self._open(scene, index)
             info = self.env.play_once()["info"]
             # Before closing: the packaged runtime drops the robot that success tests read.
             solved = self.env.plan_success and self.env.check_success()
         except Exception as error:
-            if isinstance(error, ImportError | MemoryError | OSError) or "CUDA" in str(error):
-                raise  # the machine's fault, not the seed's
+            if _is_the_machines(error):
+                raise  # a refusal would be kept, and change every later run's episodes
             return None, repr(error)
         finally:
             self._close()
         return info, None if solved else "the expert did not succeed"
 
-    def _open(self, scene: dict[str, Any], index: int, settings: dict[str, Any]) -> None:
+    def _load(self, task: str) -> None:
+        """Keeps a task's object for all its scenes, since each new one warms up two planners."""
         self._close()
-        if scene["task"] != self.task:
-            self.env = getattr(import_module(f"{self.package}.{scene['task']}"), scene["task"])()
-            self.task = scene["task"]
+        if task != self.task:
+            self.env = getattr(import_module(f"{self.package}.{task}"), task)()
+            self.task = task
+
+    def _open(self, scene: dict[str, Any], index: int) -> None:
+        self._load(scene["task"])
+        # RoboTwin adds a task's table offset to these lists in place. Left alone, the clutter of
+        # every later scene in this process would move, and a seed would not fix its scene.
+        self.clutter.__defaults__ = deepcopy(self.clutter_defaults)
+        settings = deepcopy(self.settings[scene["config"]]) | {"task_name": scene["task"]}
         self.is_open = True
         self.env.setup_demo(now_ep_num=index, seed=scene["seed"], is_test=True, **settings)
 
@@ -81,25 +104,6 @@ class Simulator:
         if self.is_open:
             self.is_open, self.closings = False, self.closings + 1
             self.env.close_env(clear_cache=self.closings % CLEAR_CACHE_EVERY == 0)
-
-    def _settings(self, scene: dict[str, Any]) -> dict[str, Any]:
-        settings = _read(self.configs / f"{scene['config']}.yml")
-        if settings["embodiment"] != ["aloha-agilex"]:
-            raise ValueError(f"{scene['config']}.yml must name the embodiment aloha-agilex")
-        robot = Path(_read(self.configs / "_embodiment_config.yml")["aloha-agilex"]["file_path"])
-        camera = _read(self.configs / "_camera_config.yml")[settings["camera"]["head_camera_type"]]
-        for side in ("left", "right"):
-            settings[f"{side}_robot_file"] = str(robot.absolute())
-            settings[f"{side}_embodiment_config"] = _read(robot / "config.yml")
-        return settings | {
-            "task_name": scene["task"],
-            "task_config": scene["config"],
-            "eval_mode": True,
-            "dual_arm_embodied": True,
-            "head_camera_h": camera["h"],
-            "head_camera_w": camera["w"],
-            "render_freq": 0,  # no window
-        }
 
     def _done(self) -> bool:
         return bool(self.env.eval_success or self.env.take_action_cnt >= self.env.step_lim)
@@ -120,5 +124,6 @@ class Simulator:
         }
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return dict(yaml.safe_load(path.read_bytes()))
+def _is_the_machines(error: Exception) -> bool:
+    of_the_gpu = isinstance(error, RuntimeError) and GPU_FAULT.search(str(error))
+    return bool(of_the_gpu) or isinstance(error, ImportError | MemoryError | OSError)

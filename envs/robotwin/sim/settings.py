@@ -1,0 +1,52 @@
+"""What RoboTwin's own evaluation script passes to `setup_demo`."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+ROBOT = "aloha-agilex"
+# Of `domain_randomization`: each value in demo_clean, and in demo_randomized.
+RANDOMISATION = {
+    "random_background": (False, True),
+    "cluttered_table": (False, True),
+    "clean_background_rate": (1, 0.02),
+    "random_head_camera_dis": (0, 0),
+    "random_table_height": (0, 0.03),
+    "random_light": (False, True),
+    "crazy_random_light_rate": (0, 0.02),
+}
+
+
+def read_settings(configs: Path, kind: str) -> dict[str, Any]:
+    """All but the task's name. Raises ValueError unless the files define the stock benchmark."""
+    settings = _read(file := configs / f"{kind}.yml")
+    # People edit these files to collect data, and a score on other scenes would look the same.
+    stock = {key: values[kind != "demo_clean"] for key, values in RANDOMISATION.items()}
+    stock |= {"embodiment": [ROBOT], "head_camera_type": "D435", "wrist_camera_type": "D435"}
+    found = settings | settings.get("domain_randomization", {}) | settings.get("camera", {})
+    for key, value in stock.items():
+        if found.get(key) != value:
+            raise ValueError(f"{file} was changed: {key} must be {value}, not {found.get(key)}")
+    robot = Path(_read(configs / "_embodiment_config.yml")[ROBOT]["file_path"])
+    camera = _read(configs / "_camera_config.yml")["D435"]
+    for side in ("left", "right"):
+        settings[f"{side}_robot_file"] = str(robot.absolute())
+        settings[f"{side}_embodiment_config"] = _read(robot / "config.yml")
+    settings["camera"] |= {"collect_head_camera": True, "collect_wrist_camera": True}
+    return settings | {
+        "task_config": kind,
+        "eval_mode": True,
+        "dual_arm_embodied": True,
+        "head_camera_h": camera["h"],
+        "head_camera_w": camera["w"],
+        "data_type": {"rgb": True, "endpose": True, "qpos": True},  # what `get_obs` returns
+        "render_freq": 0,  # no window
+    }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.safe_load(path.read_bytes()))
+    except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,290 @@
+"""The adapter and the commands, against a double that fails on any departure from the protocol."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from robotwin_double import LAYOUTS, STEP_LIMITS, calls, install, world, write_folder
+
+from envs.benchmark import Installation, Provenance
+from envs.robotwin.benchmark import RoboTwin
+from envs.workers import SimulatorFault, start_workers
+from experiments.dataset import Dataset, Samples
+from octap.errors import OctapError
+from octap.formats import read_lines
+from policy.embodiments.aloha import Aloha
+
+ACCEPTED = [100_001, 100_005, 100_006]  # the double's expert fails those between, each in its way
+
+
+@pytest.fixture
+def installed(tmp_path):
+    root = install(tmp_path / "RoboTwin café")
+    yield Installation(None, root, tmp_path / "seeds")
+    assert not calls(root, "departure")  # which a restarted worker could otherwise hide
+
+
+def plan(installed, tasks=("adjust_bottle",), count=1, split="in_distribution", seed=0):
+    trained = Provenance(list(tasks), False)
+    return RoboTwin().test_episodes({split: tasks}, count, seed, trained, installed)
+
+
+@contextmanager
+def simulator(installed, actions="ee"):
+    with start_workers(RoboTwin().simulator({"actions": actions}, installed), 1) as [worker]:
+        yield worker
+
+
+def places(installed):
+    return [f"eval.root={installed.root}", f"eval.seeds_dir={installed.seeds}"]
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture(scope="module")
+def runs(tiny, octap, tmp_path_factory):
+    """A Full run of 20-D actions, and a Clean2Random run of 14-D ones."""
+    top = tmp_path_factory.mktemp("robotwin")
+    for task in ("adjust_bottle", "open_laptop"):
+        for kind in ("clean", "randomized"):
+            write_folder(top / "data", task, kind)
+    common = [*tiny, "benchmark=robotwin", f"data.root={top / 'data'}", "train.updates=2"]
+    clean = ["benchmark.scenes=clean", "benchmark.actions=joints"]
+    octap("train", *common, "data.augment=true", f"out={top / 'full'}")
+    octap("train", *common, *clean, f"out={top / 'clean'}")
+    return top
+
+
+@pytest.fixture
+def evaluate(runs, installed, octap, tmp_path, capsys):
+    """Evaluates a copy of a run, and returns its table and its records."""
+
+    def run(name, *options):
+        folder = shutil.copytree(runs / name, tmp_path / name)
+        few = ["eval.episodes=2", "eval.step_limit=10", "eval.workers=1", "eval.videos=0"]
+        capsys.readouterr()
+        octap("eval", f"run={folder}", *places(installed), *few, "format=json", *options)
+        [records] = folder.rglob("episodes.jsonl")
+        return json.loads(capsys.readouterr().out), read_lines(records)
+
+    return run
+
+
+def test_full_and_clean2random_are_scored_on_the_same_accepted_seeds(evaluate, installed):
+    [row], full = evaluate("full", "eval.workers=2", "eval.videos=1")
+    assert (row["split"], row["episodes"], row["success"]) == ("in_distribution", 8, 50)
+    tasks = {t + end for t in ("adjust_bottle", "open_laptop") for end in ("", ".randomized")}
+    assert {record["task"] for record in full} == tasks
+    assert {(r["episode"], r["success"], r["steps"]) for r in full} == {
+        (0, False, 10),
+        (1, True, 3),
+    }
+    assert all(record["video"] for record in full)
+
+    (installed.root / "calls.jsonl").rename(installed.root / "earlier")
+    assert "departure" not in (installed.root / "earlier").read_text()
+    rows, clean = evaluate("clean")
+    scores = [(row["split"], row["episodes"], row["success"]) for row in rows]
+    assert scores == [("in_distribution", 4, 50), ("clean2random", 4, 50)]
+    # No second search: the expert ran only where the success test needs it.
+    rehearsed = [(call["task"], call["seed"]) for call in calls(installed.root, "play_once")]
+    assert rehearsed == [("open_laptop", seed) for seed in ACCEPTED[:2]] * 2
+    played = [(c["config"], c["seed"]) for c in calls(installed.root, "setup_demo")]
+    assert played[:2] == [("demo_clean", seed) for seed in ACCEPTED[:2]]
+    assert played[6:8] == [("demo_randomized", seed) for seed in ACCEPTED[:2]]
+    said = {(r["task"], r["episode"]): r["instruction"] for r in full}
+    for record in clean:
+        task = record["task"] + ".randomized" * (record["split"] == "clean2random")
+        assert record["instruction"] == said[task, record["episode"]]
+        assert record["instruction"].startswith("unseen")
+
+
+def test_a_run_that_saw_randomised_scenes_is_refused_clean2random(runs, installed, refusal):
+    said = refusal("eval", f"run={runs / 'full'}", "eval.splits=clean2random", *places(installed))
+    assert "saw randomised scenes" in said and not calls(installed.root, "new")
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"), [([], [0, 8, 10]), (["eval.execute=3"], [0, 3, 6, 9, 10])]
+)
+def test_execute_sets_the_actions_between_observations(evaluate, installed, options, asked):
+    one = ["eval.tasks=adjust_bottle", "eval.splits=clean2random", "eval.episodes=1"]
+    _, [record] = evaluate("clean", *one, *options)
+    assert [call["step"] for call in calls(installed.root, "get_obs")] == asked
+    assert ("eval.execute=3" in record["variant"]) == bool(options)
+
+
+@pytest.mark.parametrize("actions", ["ee", "joints"])
+def test_files_and_simulator_give_the_same_input_and_a_files_actions_solve_the_scene(
+    installed, tmp_path, actions
+):
+    [episode], aloha = plan(installed, split="clean2random"), Aloha(actions)
+    with simulator(installed, actions) as worker:
+        for layout in LAYOUTS:
+            folder = write_folder(
+                tmp_path / layout, kind="randomized", layout=layout, seeds=[100_001]
+            )
+            data = Dataset({"name": "robotwin", "actions": actions}, folder, tmp_path / "cache", 0)
+            samples, status = Samples(data.parts(), aloha, 1), worker.call("reset", asdict(episode))
+            for frame in range(world.STEPS):
+                assert not status["done"]
+                [state], [chunk], _ = samples.chunks([frame], 1)
+                live = aloha.images(status["observation"]["images"])
+                assert live[0, 128, 160].tolist() == [230, 20, 20]
+                assert np.abs(live.astype(int) - samples.observe([frame])[0][0]).mean() < 1  # JPEG
+                live_state = aloha.state(status["observation"]["state"])
+                np.testing.assert_allclose(live_state, state, atol=1e-6)
+                status = worker.call("step", aloha.to_robot(chunk))
+            assert status["done"] and status["success"]
+
+
+def test_every_task_ends_at_its_stock_limit_and_keeps_one_object(installed):
+    episodes = plan(installed, tuple(STEP_LIMITS))
+    (installed.root / "calls.jsonl").unlink()
+    with simulator(installed, "joints") as worker:
+        for episode in episodes:
+            for _ in range(2):
+                status = worker.call("reset", asdict(episode))
+            status = worker.call("step", np.zeros((1701, 14), np.float32))
+            assert status["done"] and not status["success"]
+            assert status["steps"] == STEP_LIMITS[episode.task]
+    assert len(calls(installed.root, "new")) == len(STEP_LIMITS)
+    assert len(RoboTwin.tasks) == 50 and RoboTwin.episodes == 100
+
+
+def test_a_scene_depends_on_neither_earlier_scenes_nor_the_order_of_files(installed):
+    episodes = plan(installed, ("adjust_bottle", "dump_bin_bigbin"), 3, "clean2random")
+    for episode in episodes:
+        assert episode.instruction.endswith(f"model_data{episode.scene['seed'] % 7}")
+    with simulator(installed) as worker:
+        pictures = [
+            worker.call("reset", asdict(episode))["observation"]["images"]["head_camera"]
+            for episode in (episodes[0], episodes[3]) * 2
+        ]
+    np.testing.assert_array_equal(pictures[:2], pictures[2:])
+
+
+def test_a_search_continues_after_a_kill_and_agrees_with_a_fresh_one(installed, tmp_path):
+    first = plan(installed, count=2)
+    [file] = installed.seeds.rglob("*.jsonl")
+    file.write_text(file.read_text() + '{"seed": 1000')
+    longer = plan(installed, count=3)
+    assert [episode.scene["seed"] for episode in longer] == ACCEPTED and longer[:2] == first
+    tried = [call["seed"] for call in calls(installed.root, "setup_demo")]
+    assert tried == list(range(100_000, 100_007))
+    assert plan(replace(installed, seeds=tmp_path / "other"), count=3) == longer
+    assert plan(installed, seed=1)[0].scene["seed"] == 200_001
+    file.write_text(file.read_text() * 2)
+    with pytest.raises(OctapError, match=r"adjust_bottle\.jsonl, record 4"):
+        plan(installed, count=6)
+
+
+def test_a_failing_gpu_rejects_no_seed(installed):
+    faults = ["CUDA out of memory", "vk::Device::waitForFences: ErrorDeviceLost"]
+    (installed.root / "faults.json").write_text(json.dumps([*faults, "cannot create buffer"]))
+    with pytest.raises(OctapError, match=r"(?s)seed 100001 of adjust_bottle.*create buffer"):
+        plan(installed)
+    (installed.root / "faults.json").write_text(json.dumps(faults))
+    assert plan(installed)[0].scene["seed"] == ACCEPTED[0]
+
+
+def test_a_failed_rehearsal_is_an_error_and_never_judged_by_an_earlier_scene(installed):
+    first, second = plan(installed, ("open_laptop",), 2)
+    with simulator(installed) as worker:
+        worker.call("reset", asdict(first))
+        (installed.root / "faults.json").write_text('["no grasp"]')
+        with pytest.raises(SimulatorFault, match=r"could not begin.*no grasp"):
+            worker.call("reset", asdict(second))
+
+
+def test_an_expert_that_always_fails_ends_the_search(installed, monkeypatch):
+    monkeypatch.setattr("envs.robotwin.seeds.GIVE_UP_AFTER", 4)
+    (installed.root / "faults.json").write_text('["no grasp"]')
+    with pytest.raises(OctapError, match=r"failed 4 seeds of adjust_bottle.*NoneType"):
+        plan(installed)
+
+
+@pytest.mark.parametrize("packaged", [False, True])
+def test_doctor_passes_a_checkout_and_the_package(octap, tmp_path, monkeypatch, capsys, packaged):
+    root = install(tmp_path / "root", tmp_path / "site" if packaged else None)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("ROBOTWIN_ASSETS_ROOT", str(tmp_path / "another"))
+    if not packaged:  # what is recorded, and whether a window opens, are the user's to change
+        edit(root / "task_config/demo_randomized.yml", "endpose: true", "endpose: false")
+        edit(root / "task_config/demo_randomized.yml", "render_freq: 0", "render_freq: 5")
+    where = places(Installation(None, root, tmp_path / "seeds"))
+    data = f"data.root={write_folder(tmp_path / 'data')}"
+    octap("doctor", "benchmark=robotwin", *where, data, "device=cpu", "format=json")
+    rows = {row["check"]: row["detail"] for row in json.loads(capsys.readouterr().out)}
+    assert "2 episodes, 10 frames" in rows["dataset"] and "repeats a scene" in rows["robotwin"]
+    assert len(calls(root, "set_instruction")) == 2 and not calls(root, "departure")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "complaint"),
+    [
+        ("assets", None, "eval.root=FOLDER"),
+        ("envs", None, "is not a RoboTwin checkout"),
+        ("assets/embodiments", None, "aloha-agilex/config.yml"),
+        ("envs/robot/planner.py", ("object", "None"), "cuRobo does not load"),
+        ("envs/_base_task.py", ("import glob", "import sapien_3"), "eval.python=PATH"),
+        ("envs/_base_task.py", ("import glob", "open('assets/list.json')"), "assets/list.json"),
+        ("task_config/demo_randomized.yml", ("table: true", "table: false"), "cluttered_table"),
+        ("task_config/demo_clean.yml", ("aloha-agilex", "piper"), "embodiment must be"),
+        ("task_config/demo_clean.yml", ("D435", "L515"), "head_camera_type must be"),
+    ],
+)
+def test_a_wrong_installation_is_explained(installed, name, change, complaint):
+    edit(installed.root / name, *change) if change else shutil.rmtree(installed.root / name)
+    with pytest.raises(OctapError, match=complaint) as error:
+        plan(installed)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ('"eval_mode": True', '"eval_mode": False', "eval_mode"),
+        ("is_test=True", "is_test=False", "a test"),
+        ('["unseen"]))', '["seen"]))', "unseen wordings"),
+        ('"open_laptop":', '"another":', "the expert first plays"),
+        ("solved = self", "self._close(); solved = self", "open, played scene"),
+        ('"ee" if self.poses else "qpos"', '"qpos"', "one whole action"),
+    ],
+)
+def test_the_double_catches_a_wrong_adapter(tmp_path, old, new, rule):
+    root = install(tmp_path / "root")
+    spec = RoboTwin().simulator({"actions": "ee"}, Installation(root=root))
+    folder = shutil.copytree(spec.folder, tmp_path / "sim")
+    edit(next(file for file in folder.glob("*.py") if old in file.read_text()), old, new)
+    scene = {"task": "open_laptop", "config": "demo_clean", "seed": ACCEPTED[0]}
+    with start_workers(replace(spec, folder=folder), 1) as [worker], pytest.raises(SimulatorFault):
+        verdict = worker.call("judge", scene, 0)
+        worker.call("judge", scene | {"seed": ACCEPTED[1]}, 1)  # so that the first is not fresh
+        worker.call("reset", {"scene": scene, "index": 0, "step_limit": 9, **verdict})
+        worker.call("step", world.expert(0)[0])
+    assert rule in calls(root, "departure")[0]["rule"]
+
+
+@pytest.mark.outside
+def test_the_worker_runs_on_robotwins_python_and_numpy(evaluate, installed, tmp_path):
+    """Needs `uv` and a Python 3.10 that it can find, and makes the environment itself."""
+    uv, python = os.environ.get("UV", "uv"), tmp_path / "env/bin/python"
+    subprocess.run([uv, "venv", "--no-config", "--python=3.10", tmp_path / "env"], check=True)
+    packages = ["numpy==1.26.4", "pyyaml"]
+    subprocess.run(
+        [uv, "pip", "install", "--no-config", f"--python={python}", *packages], check=True
+    )
+    for run in ("full", "clean"):
+        rows, _ = evaluate(run, f"eval.python={python}")
+        assert {row["success"] for row in rows} == {50}
+    used = {(*call["python"], call["numpy"]) for call in calls(installed.root, "new")}
+    assert used == {(3, 10, "1.26.4")}

@@ -1,0 +1,1 @@
+CuroboPlanner = object
