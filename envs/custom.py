@@ -20,10 +20,15 @@ class Custom(Benchmark):
 
     def __post_init__(self) -> None:
         require(0 <= self.holdout < 1, "benchmark.holdout is a share, from 0 to below 1")
+        require(self.cameras != [], "benchmark.cameras must name at least one camera")
         require(16 <= self.image_size <= 4096, "benchmark.image_size must be from 16 to 4096")
 
     def training_data(self, root: Path) -> TrainingData:
         readers = [LeRobotDemonstrations(path, self.cameras) for path in find_datasets(root)]
+        places: dict[Path, Path] = {}
+        for reader in readers:  # or an episode held out of one would be trained on in the other
+            twin = places.setdefault(reader.root.resolve(), reader.root)
+            require(twin == reader.root, f"{twin} and {reader.root} are the same dataset")
         embodiment = self._embodiment(readers[0])
         for reader in readers[1:]:
             differing = [k for k, v in self._embodiment(reader).items() if embodiment[k] != v]

@@ -9,13 +9,19 @@ from octap.errors import require
 from octap.formats import read_lines
 
 
+class Clip(NamedTuple):
+    file: str
+    first: int = 0
+    frames: int | None = None  # None where the episode has the whole file
+
+
 class Entry(NamedTuple):
     """Files are named from the dataset's root."""
 
     number: int
     length: int
     table: str
-    videos: dict[str, tuple[str, int | None]]  # key → file, and first frame if the file is shared
+    videos: dict[str, Clip]
     remarks: str | None  # NVIDIA's datasets keep the instruction here
 
 
@@ -30,7 +36,7 @@ def read_layout(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     require(version in READERS, f"it is LeRobot {version}, and Octap reads {', '.join(READERS)}")
     layout = READERS[version](root, info, videos)
     listed, total = len(layout.episodes), info["total_episodes"]
-    require(total > 0, "it has no episodes")
+    require(listed or total, "it has no episodes")
     require(listed == total, f"it lists {listed} episodes, and info.json says {total}")
     require(len({e.number for e in layout.episodes}) == listed, "it lists an episode twice")
     return layout
@@ -45,9 +51,9 @@ def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     for row in listed:
         number = row["episode_index"]
         place = {"episode_index": number, "episode_chunk": number // info["chunks_size"]}
-        own = {key: (info["video_path"].format(video_key=key, **place), None) for key in videos}
+        own = {key: Clip(info["video_path"].format(video_key=key, **place)) for key in videos}
         table = info["data_path"].format(**place)
-        episodes.append(Entry(number, row["length"], table, {**own}, row.get("remarks")))
+        episodes.append(Entry(number, row["length"], table, own, row.get("remarks")))
     return Layout(episodes, {row["task_index"]: row["task"] for row in tasks}, files)
 
 
@@ -57,13 +63,7 @@ def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     for name in lists:
         columns = [c for c in pq.read_schema(root / name).names if not c.startswith("stats/")]
         for row in pq.read_table(root / name, columns=columns).to_pylist():
-            own: dict[str, tuple[str, int | None]] = {
-                key: (
-                    info["video_path"].format(video_key=key, **_place(row, f"videos/{key}")),
-                    round(row[f"videos/{key}/from_timestamp"] * info["fps"]),
-                )
-                for key in videos
-            }
+            own = {key: _clip(row, info, key) for key in videos}
             table = info["data_path"].format(**_place(row, "data"))
             episodes.append(
                 Entry(row["episode_index"], row["length"], table, own, row.get("remarks"))
@@ -72,6 +72,12 @@ def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     texts = tasks.get("task") or tasks["__index_level_0__"]  # early writers left it unnamed
     by_number = dict(zip(tasks["task_index"], texts, strict=True))
     return Layout(episodes, by_number, ["meta/tasks.parquet", *lists])
+
+
+def _clip(row: dict[str, Any], info: dict[str, Any], key: str) -> Clip:
+    first, end = (round(row[f"videos/{key}/{e}_timestamp"] * info["fps"]) for e in ("from", "to"))
+    file = info["video_path"].format(video_key=key, **_place(row, f"videos/{key}"))
+    return Clip(file, first, end - first)
 
 
 def _place(row: dict[str, Any], kind: str) -> dict[str, int]:

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from PIL import Image
 
 from envs.demonstrations import Demonstrations, Trajectory, find_folders
-from envs.lerobot_layout import read_layout
+from envs.lerobot_layout import Clip, read_layout
 from envs.video import count_frames, read_frame
 from octap.errors import naming, require
 
 STATE, ACTION, CAMERA = "observation.state", "action", "observation.images."
 DESCRIPTION = "annotation.human.action.task_description"
-FAULTS = (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
+FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException)
+LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 
 
 def find_datasets(root: Path) -> list[Path]:
@@ -60,7 +62,7 @@ class LeRobotDemonstrations(Demonstrations):
 
     def files(self) -> list[Path]:
         tables = {entry.table for entry in self.layout.episodes}
-        videos = {name for entry in self.layout.episodes for name, _ in entry.videos.values()}
+        videos = {clip.file for entry in self.layout.episodes for clip in entry.videos.values()}
         names = [*self.layout.files, *sorted(tables), *sorted(videos)]
         return [self.root / name for name in names] + [self.described] * bool(self.modality)
 
@@ -97,19 +99,15 @@ class LeRobotDemonstrations(Demonstrations):
             rows = rows.take(_own_rows(rows, entry.number))
             require(
                 len(rows) == entry.length > 0,
-                f"it has {len(rows)} rows, and the episode list says {entry.length}",
+                f"it has {len(rows)} rows of that episode_index, and the episode list says "
+                f"{entry.length}",
             )
-            for name, first in entry.videos.values():
-                found, needed = count_frames(self.root / name), (first or 0) + entry.length
-                # Some recorders add a closing frame. Any more, and rows and frames may not match.
-                require(
-                    found >= needed and (first is not None or found <= needed + 1),
-                    f"{self.root / name} has {found} frames where {needed} are needed",
-                )
+            for clip in entry.videos.values():
+                self._check_frames(clip, entry.length)
             if entry.remarks:
                 texts = [entry.remarks] * len(rows)
             else:
-                numbers = np.ravel(rows[task].to_pylist()).tolist()
+                numbers = _numbers(rows, task, 1).ravel().tolist()
                 unknown = set(numbers) - self.layout.tasks.keys()
                 require(not unknown, f"the task list has no task {min(unknown, default=0)}")
                 texts = [self.layout.tasks[number] for number in numbers]
@@ -121,13 +119,22 @@ class LeRobotDemonstrations(Demonstrations):
         with naming(self.where(episode), FAULTS):
             for camera, key in self.cameras.items():
                 if key in entry.videos:
-                    name, first = entry.videos[key]
-                    images[camera] = read_frame(self.root / name, (first or 0) + frame)
+                    clip = entry.videos[key]
+                    images[camera] = read_frame(self.root / clip.file, clip.first + frame)
                 else:
                     images[camera] = _read_picture(
                         self.root / entry.table, key, entry.number, frame
                     )
         return images
+
+    def _check_frames(self, clip: Clip, rows: int) -> None:
+        found = max(0, count_frames(self.root / clip.file) - clip.first)
+        found = found if clip.frames is None else min(found, clip.frames)
+        # Some recorders add a closing frame. Any more, and rows and frames may not match.
+        require(
+            rows <= found <= rows + 1,
+            f"{self.root / clip.file} has {found} frames for its {rows} rows",
+        )
 
     def _columns(self, kind: str, usual: str, other: str) -> list[str]:
         if groups := self.modality.get(kind):
@@ -144,25 +151,37 @@ class LeRobotDemonstrations(Demonstrations):
             for key, feature in self.features.items()
             if feature["dtype"] in ("video", "image")
         }
-        require(found, "it has no camera")
+        found = {n: key for n, key in found.items() if not _is_depth(self.features.get(key, {}))}
+        require(found, "it has no colour camera")
         for name in wanted or ():
-            require(name in found, f"it has no camera '{name}', only {', '.join(found)}")
-        return {name: found[name] for name in wanted or found}
+            require(name in found, f"it has no colour camera '{name}', only {', '.join(found)}")
+        return {name: found[name] for name in wanted or sorted(found)}
 
     def _width(self, key: str) -> int:
         return int(np.prod(self.features[key]["shape"]))
 
     def _vectors(self, rows: pa.Table, keys: list[str]) -> np.ndarray:
         parts = [np.empty((len(rows), 0), np.float32)]
-        for key in keys:
-            cells = rows[key].to_numpy()
-            widths = {np.size(cell) for cell in cells} - {self._width(key)}
-            require(
-                not widths,
-                f"'{key}' is {min(widths, default=0)} wide, and info.json says {self._width(key)}",
-            )
-            parts.append(np.stack(cells).reshape(len(rows), -1).astype(np.float32))
+        parts += [_numbers(rows, key, self._width(key)).astype(np.float32) for key in keys]
         return np.concatenate(parts, axis=1)
+
+
+def _is_depth(feature: dict[str, Any]) -> bool:
+    details = (feature.get("info") or {}) | (feature.get("video_info") or {})
+    return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
+
+
+def _numbers(rows: pa.Table, key: str, width: int) -> np.ndarray:
+    """(row, width), from a column of lists or of single numbers. A null number becomes NaN."""
+    cells, widths = rows[key].combine_chunks(), np.ones(len(rows), int)
+    if isinstance(cells, LISTS):
+        cells, widths = cells.flatten(), pc.list_value_length(cells).fill_null(0).to_numpy()
+    row = np.argmax(widths != width)
+    require(
+        widths[row] == width,
+        f"'{key}' is {widths[row]} wide in row {row}, and info.json says {width}",
+    )
+    return np.reshape(cells.to_numpy(zero_copy_only=False), (len(rows), width))
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -171,7 +190,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _read_table(path: Path, columns: tuple[str, ...]) -> pa.Table:
-    return _read_columns(path, columns, path.stat().st_mtime_ns)
+    return _read_columns(path, columns, path.stat().st_ctime_ns)
 
 
 @lru_cache(maxsize=2)  # version 3 keeps many episodes in one file

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -43,48 +44,85 @@ def read_video(path: Path) -> list[np.ndarray]:
 def read_frame(path: Path, number: int) -> np.ndarray:
     """Exactly that frame, or an error: never a neighbour."""
     with naming(f"cannot read frame {number} of {path}", FAULTS):
-        container = _open(path, os.getpid(), path.stat().st_mtime_ns)
-        stream = container.streams.video[0]
-        start, ticks = _clock(stream)
-        container.seek(start + round(number * ticks), stream=stream)
-        frames: Iterable[av.VideoFrame] = container.decode(stream)
-        for frame in frames:
-            found = round(((frame.pts or 0) - start) / ticks)
-            if found == number and not frame.is_corrupt:
-                return frame.to_ndarray(format="rgb24")
-            if found >= number:
-                break
+        try:
+            frame = _decode(_open(path), number, begin=number)
+        except av.InvalidDataError:  # in H.264 with open GOPs, a key frame refers further back
+            frame = _decode(_open(path), number, begin=0)
+        if frame is not None and not frame.is_corrupt:
+            return frame.to_ndarray(format="rgb24")
     raise OctapError(f"{path} has no frame {number}, or it is damaged")
 
 
 def count_frames(path: Path) -> int:
     """Those really in the file, whatever its header says. They must be evenly spaced."""
     with naming(f"cannot read {path}", FAULTS):
-        return _count(path.resolve(), path.stat().st_mtime_ns)
+        return _count(path, _version(path))
 
 
-@lru_cache(maxsize=64)
-def _count(path: Path, _version: int) -> int:
-    with av.open(str(path)) as container:
-        stream = container.streams.video[0]
-        start, ticks = _clock(stream)
-        times = [p.pts for p in container.demux(stream) if p.pts is not None and not p.is_corrupt]
+def _decode(container: InputContainer, number: int, begin: int) -> av.VideoFrame | None:
+    """That frame, from the key frame before `begin`. Frames that it does not need are skipped."""
+    stream = container.streams.video[0]
+    (start, ticks), decoder = _clock(stream), stream.codec_context
+    for packet in _packets_from(container, begin):
+        if decoder.name == "h264":  # other decoders read this setting once, when they start
+            wanted = packet.pts is None or round((packet.pts - start) / ticks) == number
+            decoder.skip_frame = "DEFAULT" if wanted else "NONREF"
+        for frame in decoder.decode(packet):
+            found = round(((frame.pts or 0) - start) / ticks)
+            if found >= number:
+                return frame if found == number else None
+    return None
+
+
+def _packets_from(container: InputContainer, number: int) -> Iterable[av.Packet]:
+    """From a key frame that is shown no later. A seek alone may find one just after."""
+    stream = container.streams.video[0]
+    start, ticks = _clock(stream)
+    for earlier in range(number, -1, -1):
+        container.seek(start + round(earlier * ticks), stream=stream)
+        first = next(packets := container.demux(stream))
+        if first.pts is None or round((first.pts - start) / ticks) <= number:
+            return chain([first], packets)
+    return []
+
+
+@lru_cache(maxsize=64)  # many episodes may share a file
+def _count(path: Path, _version: tuple[int, ...]) -> int:
+    container = _open(path)
+    stream = container.streams.video[0]
+    start, ticks = _clock(stream)
+    container.seek(start, stream=stream)
+    times = [p.pts for p in container.demux(stream) if p.pts is not None and not p.is_corrupt]
     numbers = np.sort(np.round((np.array(times) - start) / ticks))
     numbers = numbers[numbers >= 0]  # an edit list may hide the first
-    require(np.array_equal(numbers, np.arange(len(numbers))), "frames are missing from its middle")
+    require(
+        np.array_equal(numbers, np.arange(len(numbers))),
+        "some of its frames are missing, or they are not evenly spaced in time",
+    )
     return len(numbers)
 
 
 def _clock(stream: av.VideoStream) -> tuple[int, float]:
     """The first frame's time and a frame's length, in the stream's ticks."""
-    assert stream.guessed_rate and stream.time_base
+    if not (stream.guessed_rate and stream.time_base):
+        raise OctapError("it has no frame rate")
     return stream.start_time or 0, float(1 / (stream.guessed_rate * stream.time_base))
 
 
-@lru_cache(maxsize=32)
-def _open(path: Path, _process: int, _version: int) -> InputContainer:
+def _version(path: Path) -> tuple[int, ...]:
+    found = path.stat()
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def _open(path: Path) -> InputContainer:
     """Kept open for each process: a forked one must not share its parent's file position."""
-    container = av.open(str(path))
+    return _open_once(path, os.getpid(), _version(path))
+
+
+@lru_cache(maxsize=32)
+def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> InputContainer:
+    container = av.open(str(path.absolute()))  # FFmpeg takes `take:2/a.mp4` for an address
+    require(container.streams.video, "it holds no video")
     stream = container.streams.video[0]
     stream.thread_count = 1
     stream.codec_context.options = {"err_detect": "explode"}  # or damage would be painted over

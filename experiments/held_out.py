@@ -28,10 +28,10 @@ def held_out_error(
     for key in UNUSED:
         require(getattr(config, key) is None, f"eval.{key} does nothing without a simulator")
     require(config.control != "wrong_instruction", "custom has no wrong_instruction control")
-    root = Path(command.data.root or run.data_root or "")
-    require(root.is_dir(), f"the dataset is no longer at {root}; name it with data.root=FOLDER")
-    dataset = Dataset(run.section("benchmark"), root, command.cache.root, workers=0)
-    require(dataset.benchmark.holdout, "this run held no episodes out: it had benchmark.holdout=0")
+    benchmark, root = run.section("benchmark"), Path(command.data.root or run.data_root or "")
+    require(benchmark["holdout"], "this run held no episodes out: it had benchmark.holdout=0")
+    require(root.is_dir(), f"the dataset is not at {root}; name its place with data.root=FOLDER")
+    dataset = Dataset(benchmark, root, command.cache.root, config.workers or 0)
     trained = Samples(dataset.parts(run.settings.get("data.percent", 100)), dataset.embodiment, 1)
     require(
         (dataset.digest, trained.choice) == (run.contents["data.root"], run.contents["episodes"]),
@@ -45,19 +45,20 @@ def held_out_error(
 
     # Against the error of always answering with the training mean, in each moving dimension.
     usual, held = trained.moments("action"), Samples(parts, dataset.embodiment, 1).moments("action")
-    naive = (held.variance + (held.mean - usual.mean) ** 2)[usual.moves]
-    require(naive.any(), "the held-out actions never differ from the training mean")
-    relative = np.square(errors).mean(axis=0)[usual.moves] / usual.variance[usual.moves]
+    squares = [np.square(errors).mean(axis=0), held.variance + (held.mean - usual.mean) ** 2]
+    own, naive = (np.sum(each[usual.moves] / usual.variance[usual.moves]) for each in squares)
+    require(naive, "no error can be given: the actions do not vary between or within episodes")
     row = {
         "split": "held_out",
         "episodes": len(episodes),
         "steps": len(errors),
-        "error_percent": 100
-        * float(np.sqrt(relative.sum() / (naive / usual.variance[usual.moves]).sum())),
+        "error_percent": 100 * float(np.sqrt(own / naive)),
     }
     names = dataset.embodiment.describe()["action_names"]
     each = [list(pair) for pair in zip(names, np.abs(errors).mean(axis=0).tolist(), strict=True)]
-    write_json(folder / HELD_OUT, identity | row | {"mean_absolute_error": each})
+    held_out = {part.name: part.episodes.tolist() for part in parts}
+    details = {"mean_absolute_error": each, "held_out": held_out}
+    write_json(folder / HELD_OUT, identity | row | details)
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
 

@@ -23,7 +23,7 @@ from envs.demonstrations import Demonstrations
 from experiments.files import digest, digest_file, digest_files
 from experiments.loading import load_ahead
 from octap.console import Progress
-from octap.errors import naming
+from octap.errors import naming, require
 from octap.formats import staged, write_json
 from policy.embodiments import Embodiment
 from policy.scaling import Moments
@@ -58,15 +58,11 @@ class Index:
                 if not self.folder.exists():
                     with staged(self.folder) as draft:
                         self._build(draft, workers, bar)
-        with naming(
-            f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError, EOFError)
-        ):
-            self.lengths: np.ndarray = np.load(self.folder / "lengths.npy")
+        with naming(f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError)):
             summary = json.loads((self.folder / "index.json").read_bytes())
-            if (
-                self.folder / "rows.bin"
-            ).stat().st_size != self.lengths.sum() * self.record.itemsize:
-                raise ValueError("rows.bin is cut short")
+            for name, size in summary["sizes"].items():
+                require((self.folder / name).stat().st_size == size, f"{name} has changed size")
+            self.lengths: np.ndarray = np.load(self.folder / "lengths.npy")
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.wordiest: str = summary["wordiest"]
         return list(summary["digests"])
@@ -131,7 +127,8 @@ class Index:
         for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
             np.save(draft / f"{name}.npy", np.array(values))
         digests = [digest_file(path) for path in self.demonstrations.files()]
-        write_json(draft / "index.json", {"digests": digests, "wordiest": wordiest})
+        sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
+        write_json(draft / "index.json", {"digests": digests, "wordiest": wordiest, "sizes": sizes})
 
 
 def _scan(

@@ -17,6 +17,9 @@ SHOWN, MOMENTS = 6, 5  # episodes on the contact sheet, and frames of each
 
 
 def inspect_data(command: InspectCommand) -> None:
+    for key, path, suffix in (("dump", command.dump, ".npz"), ("out", command.out, ".png")):
+        require(not path or Path(path).suffix.lower() == suffix, f"{key} must name a {suffix} file")
+    require(command.dump or not command.frame, "frame does nothing without dump=FILE.npz")
     dataset = Dataset(
         asdict(command.benchmark), Path(command.data.root), command.cache.root, usable_cores()
     )

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+from envs.benchmark import Installation
 from envs.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
+from experiments.dataset import Dataset
+from experiments.files import digest_files
 from octap import OctapError
 
 
@@ -23,13 +26,13 @@ def test_lerobot_opens_it_and_reads_what_we_read(dataset):
         state, actions, instructions = ours.trajectory(episode)
         assert np.array_equal(item["observation.state"], state[frame])
         assert np.array_equal(item["action"], actions[frame])
-        assert item["task"] == instructions[frame]
+        assert (item["task"],) == instructions[frame]
 
 
 def test_the_fiftieth_episode_holds_the_simulators_exact_pixels(dataset):
     tabletop, stored = Tabletop(), LeRobotDemonstrations(dataset)
     episode = tabletop.demonstration_episode("place", 24, 0, randomised=False)
-    with start_workers(tabletop.simulator(tabletop.embodiment(112)), 1) as [worker]:
+    with start_workers(tabletop.simulator(tabletop.embodiment(112), Installation()), 1) as [worker]:
         worker.send("demonstrate", asdict(episode))
         live = worker.receive()
     assert np.array_equal(stored.trajectory(49).actions, live["actions"])
@@ -41,6 +44,12 @@ def test_any_number_of_workers_collects_the_same_bytes(dataset, octap, tmp_path)
     octap("collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=3")
     first, again = (LeRobotDemonstrations(root).files() for root in (dataset, tmp_path / "again"))
     assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
+
+
+def test_the_digest_is_the_one_that_runs_of_format_1_recorded(dataset, tmp_path):
+    patterns = ("meta/tasks.parquet", "meta/episodes/*/*", "data/*/*", "videos/*/*/*")
+    files = [file for pattern in patterns for file in sorted(dataset.glob(pattern))]
+    assert Dataset({"name": "tabletop"}, dataset, tmp_path, 0).digest == digest_files(files)
 
 
 def test_collecting_overwrites_nothing(dataset, octap, refusal, tmp_path):
@@ -59,7 +68,9 @@ def test_a_truncated_file_is_named(dataset_copy, pattern):
     [file] = dataset_copy.glob(pattern)
     file.write_bytes(file.read_bytes()[:1000])
     with pytest.raises(OctapError, match=file.name):
-        LeRobotDemonstrations(dataset_copy).images(49, 0)
+        stored = LeRobotDemonstrations(dataset_copy)
+        for episode in range(len(stored)):
+            stored.trajectory(episode)
 
 
 def test_a_frame_past_the_end_is_not_swapped_for_its_neighbour(dataset):
