@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-import random
+from copy import deepcopy
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -31,20 +31,18 @@ class Simulator:
         objects = import_module(f"{package}.models.objects.kitchen_object_utils").OBJ_CATEGORIES
         baskets = objects["basket"]["sketchfab"]
         baskets.mjcf_paths = Baskets(baskets.mjcf_paths)
+        tasks = import_module(f"{package}.environments.tabletop.tabletop_24dc")
+        self.distractors = tasks.RANDOM_DISTRACTOR_CONFIG
+        self.untouched = deepcopy(self.distractors)
         self.task: str | None = None
         self.env: Any = None
 
     def reset(self, episode: dict[str, Any]) -> dict[str, Any]:
-        self._release()
         if episode["task"] != self.task:
-            name = f"gr1_unified/{episode['task']}_GR1ArmsAndWaistFourierHands_Env"
-            self.env = gymnasium.make(name, enable_render=True, seed=0).unwrapped
-            self.task = episode["task"]
-            self._release()
+            self._open(episode["task"])
         # `reset(seed=…)` leaves the generator that lays out the scene as it was.
         seed = episode["scene"]["seed"]
         self.env.env.rng = np.random.default_rng(seed)
-        random.seed(seed)
         observation, _ = self.env.reset(seed=seed)
         self._draw_on_demand()
         self.steps, self.step_limit = 0, episode["step_limit"]
@@ -63,17 +61,22 @@ class Simulator:
         self.steps += len(chunk)
         return self._status(observation, bool(info["success"]))
 
-    def _release(self) -> None:
-        """Frees the render context while it is current. Collected later, it wrecks the next."""
+    def _open(self, task: str) -> None:
         if self.env is not None:
-            self.env.env.close()
-            gc.collect()
+            # Frees the render context while it is current. Collected later, it wrecks the next.
+            self.env.close()
+        # The tasks share these settings, and the first to run writes its own distractors into
+        # them. Each gets what it would in a process of its own, as in the published scores.
+        for name, settings in self.distractors.items():
+            settings.update(deepcopy(self.untouched[name]))
+        name = f"gr1_unified/{task}_GR1ArmsAndWaistFourierHands_Env"
+        self.env, self.task = gymnasium.make(name, enable_render=True, seed=0).unwrapped, task
 
     def _draw_on_demand(self) -> None:
         """Keeps the camera's clock running, so that its pictures are the wrapper's own."""
         camera = self.env.env._observables[self.env.render_obs_key]
         draw = camera._sensor
-        camera._sensor = lambda cache: draw(cache) if self.drawing else UNDRAWN
+        camera._sensor = wraps(draw)(lambda cache: draw(cache) if self.drawing else UNDRAWN)
 
     def _parts(self, action: np.ndarray) -> dict[str, np.ndarray]:
         return {f"action.{name}": action[start:end] for name, (start, end) in self.groups.items()}
