@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import asdict
-from os import PathLike
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -14,16 +13,15 @@ from backbones import hub
 from backbones.config import BackboneConfig, Source
 from octap.errors import OctapError, require
 from octap.formats import read_versioned
+from policy.card import write_card
 from policy.config import HeadConfig
 from policy.embodiments import Embodiment, build_embodiment
+from policy.lerobot_settings import TYPE, lerobot_settings
+from policy.location import DESCRIPTION, ROLES
+from policy.location import WEIGHTS as WEIGHTS
+from policy.location import locate as locate
 
 FORMAT_VERSION = 1
-DESCRIPTION = "policy.json"
-WEIGHTS = "model.safetensors"
-
-
-def locate(name: str | PathLike[str]) -> Path:
-    return Path(name).expanduser()
 
 
 def write_description(
@@ -44,7 +42,10 @@ def write_description(
         "head": asdict(head),
         "embodiment": embodiment.describe(),
     }
-    (folder / DESCRIPTION).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    for_lerobot = {"type": TYPE} | lerobot_settings(head, embodiment)
+    for name, data in ((DESCRIPTION, content), ("config.json", for_lerobot)):
+        (folder / name).write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
+    write_card(folder, backbone, content)
 
 
 def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodiment]:
@@ -53,7 +54,7 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
     content = read_versioned(path, FORMAT_VERSION)
     try:
         backbone = content["backbone"]
-        for role in ("model", "text_model"):
+        for role in ROLES:
             if source := backbone[role]:
                 bundled = source.get("bundled")
                 backbone[role] = Source(str(folder / role)) if bundled else Source(**source)
