@@ -7,7 +7,7 @@ import yaml
 
 ROBOT = "aloha-agilex"
 # Of `domain_randomization`: each value in demo_clean, and in demo_randomized.
-RANDOMISATION = {
+RANDOMISATION: dict[str, tuple[object, object]] = {
     "random_background": (False, True),
     "cluttered_table": (False, True),
     "clean_background_rate": (1, 0.02),
