@@ -198,7 +198,7 @@ def _read_columns(path: Path, columns: tuple[str, ...], _version: int) -> pa.Tab
     with pq.ParquetFile(path) as file:
         missing = [name for name in columns if name not in file.schema_arrow.names]
         require(not missing, f"it has no column {', '.join(missing)}")
-        return file.read(list(columns), use_threads=False)
+        return file.read(list(columns), use_threads=False).combine_chunks()
 
 
 def _own_rows(table: pa.Table, episode: int) -> np.ndarray:

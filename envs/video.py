@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -116,14 +117,24 @@ def _version(path: Path) -> tuple[int, ...]:
 
 def _open(path: Path) -> InputContainer:
     """Kept open for each process: a forked one must not share its parent's file position."""
-    return _open_once(path, os.getpid(), _version(path))
+    return _open_once(path, os.getpid(), _version(path)).container
+
+
+@dataclass
+class _Held:
+    """Closes a video that leaves the cache. PyAV's own cycles would keep it, and its frames."""
+
+    container: InputContainer
+
+    def __del__(self) -> None:
+        self.container.close()
 
 
 @lru_cache(maxsize=32)
-def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> InputContainer:
+def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> _Held:
     container = av.open(str(path.absolute()))  # FFmpeg takes `take:2/a.mp4` for an address
     require(container.streams.video, "it holds no video")
     stream = container.streams.video[0]
     stream.thread_count = 1
     stream.codec_context.options = {"err_detect": "explode"}  # or damage would be painted over
-    return container
+    return _Held(container)

@@ -1,11 +1,13 @@
 """Reading each version of the format, frame for frame."""
 
+import gc
 import json
 import shutil
 from pathlib import Path
 
 import lerobot_datasets as made
 import numpy as np
+import psutil
 import pytest
 
 from envs.demonstrations import Folder
@@ -134,6 +136,30 @@ def test_remarks_are_the_instruction(root):
     rows = [json.loads(line) for line in listed.read_bytes().splitlines()]
     listed.write_text("".join(json.dumps(row | {"remarks": "shut it"}) + "\n" for row in rows))
     assert set(LeRobotDemonstrations(root).trajectory(2).instructions) == {("shut it",)}
+
+
+def test_views_come_in_the_order_of_their_names_or_as_asked(root, tmp_path):
+    made.encode(made.video_file(root, 1, "wrist"), [made.picture(77, 0, made.CAMERAS["wrist"])])
+    made.edit_json(
+        root / "meta/modality.json",
+        lambda content: content["video"].update(front=content["video"].pop("front")),
+    )
+    for cameras, expected in ((None, [1, 77]), (["wrist", "front"], [77, 1])):
+        dataset = Dataset({"name": "custom", "cameras": cameras, "holdout": 0}, root, tmp_path, 0)
+        [views], _ = Samples(dataset.parts(), dataset.embodiment, 1).observe([7])
+        assert [made.numbers_in(view)[0] for view in views] == expected
+
+
+def test_videos_are_closed_without_the_garbage_collector(clean, tmp_path):
+    before = psutil.Process().num_fds()
+    gc.disable()  # beside torch's many objects, it seldom runs in full
+    try:
+        for number in range(100):
+            (link := tmp_path / f"{number}.mp4").symlink_to(made.video_file(clean, 1))
+            read_frame(link, 0)
+        assert psutil.Process().num_fds() - before < 50
+    finally:
+        gc.enable()
 
 
 def test_a_depth_map_is_not_taken_for_a_camera(root):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import av
@@ -289,6 +290,20 @@ def test_a_dataset_without_a_state_trains(custom, root, octap, score, tmp_path):
     options = ["benchmark.cameras=wrist", "data.percent=50", "train.updates=1"]
     octap(*custom, *options, f"data.root={root}", f"out={tmp_path / 'run'}")
     assert score(f"run={tmp_path / 'run'}")["episodes"] == 2
+
+
+def test_a_slow_decoder_shows_in_the_waiting_share(custom, clean, octap, monkeypatch, tmp_path):
+    clock, decode = SimpleNamespace(now=0), LeRobotDemonstrations.images
+
+    def slowly(*arguments):
+        clock.now += 1000
+        return decode(*arguments)
+
+    shifted = SimpleNamespace(perf_counter=lambda: time.perf_counter() + clock.now)
+    monkeypatch.setattr("experiments.train_loop.time", shifted)
+    monkeypatch.setattr(LeRobotDemonstrations, "images", slowly)
+    octap(*custom, f"data.root={clean}", "data.augment=true", "train.updates=2", f"out={tmp_path}")
+    assert min(row["data_wait_share"] for row in read_lines(tmp_path / "metrics.jsonl")) > 0.99
 
 
 def test_only_the_runs_own_data_can_score_it(custom_run, root, refusal):
