@@ -1,10 +1,11 @@
 """Episode records: the lines of `episodes.jsonl`."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from octap.errors import require
-from octap.formats import read_lines
+from octap.errors import OctapError
 
 FORMAT_VERSION = 1
 RECORDS = "episodes.jsonl"
@@ -26,21 +27,38 @@ REQUIRED: dict[str, tuple[type, ...]] = {
 
 
 def read_records(path: Path) -> list[Record]:
-    records = read_lines(path)
-    for number, record in enumerate(records, 1):
-        where = f"{path}, record {number}"
-        require(isinstance(record, dict), f"{where} is not a JSON object")
-        require(
-            record.get("format_version", 1) in range(1, FORMAT_VERSION + 1),
-            f"{where} was written by a newer Octap; upgrade to open it",
-        )
-        for key, kinds in REQUIRED.items():
-            require(
-                isinstance(record.get(key), kinds) or (key == "success" and record.get("error")),
-                f"{where} needs '{key}', of type {kinds[0].__name__}",
-            )
-        require(
-            record.get("error") or record["success"] in (0, 1),
-            f"{where}: 'success' must be true or false",
-        )
-    return records
+    return list(stream_records(path)) if path.exists() else []
+
+
+def stream_records(path: Path) -> Iterator[Record]:
+    """One at a time, since a million would take gigabytes. A cut-off last line is left out."""
+    count = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = json.loads(line.decode().lstrip("\ufeff"))
+            except ValueError as error:
+                if line.endswith(b"\n") and line.decode("utf-8-sig", "replace").strip():
+                    raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
+                continue
+            count += 1
+            if problem := _problem(record):
+                raise OctapError(f"{path}, record {count} {problem}")
+            yield record
+
+
+def _problem(record: Any) -> str | None:
+    if not isinstance(record, dict):
+        return "is not a JSON object"
+    if record.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
+        return "was written by a newer Octap; upgrade to open it"
+    for key, kinds in REQUIRED.items():
+        if not isinstance(record.get(key), kinds) and not (
+            key == "success" and record.get("error")
+        ):
+            return f"needs '{key}', of type {kinds[0].__name__}"
+    if not record.get("error") and record["success"] not in (0, 1):
+        return "needs 'success' to be true or false"
+    if not isinstance(record.get("planned") or 0, int):
+        return "needs 'planned' to be a number of episodes"
+    return None

@@ -1,6 +1,7 @@
-"""The report's pictures."""
+"""Figure files and their common style, and the figures that are made of camera frames."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -9,77 +10,52 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from envs.video import read_video
 from experiments.records import Record
-from experiments.report.summary import Condition, Score, split_order
+from experiments.report.markup import one_line
 
 STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "text.usetex": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.titlesize": 9,
     "figure.constrained_layout.use": True,
     "savefig.dpi": 130,
     "font.size": 9,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
 MOMENTS = 3  # pictures of an episode
 
 
-def name(condition: Condition) -> str:
-    return fill(" ".join(condition), 110)
+def wrap(name: str, width: int = 44) -> str:
+    return fill(one_line(name), width, max_lines=4, placeholder="…")
 
 
 @rc_context(STYLE)
-def draw_success(scores: Sequence[Score], path: Path) -> None:
-    conditions = sorted({score.condition for score in scores})
-    splits = sorted({score.split for score in scores}, key=split_order)
-    figure = Figure(figsize=(8, 3 + 0.2 * len(conditions)))
-    axes, width = figure.subplots(), 0.7 / len(conditions)
-    bars: list[Any] = []
-    for number, condition in enumerate(conditions):
-        found = {s.split: s.estimate for s in scores if s.condition == condition and s.estimate}
-        success, low, high = np.reshape(list(found.values()), (-1, 3)).T
-        places = [splits.index(split) - 0.35 + (number + 0.5) * width for split in found]
-        spread = [success - low, high - success]
-        bars.append(axes.bar(places, success, width, yerr=spread, capsize=3, color=f"C{number}"))
-    axes.set_xticks(range(len(splits)), splits)
-    axes.set(ylim=(0, 101), xlim=(-0.5, len(splits) - 0.5), ylabel="success (%)")
-    figure.legend(bars, list(map(name, conditions)), loc="outside lower center", frameon=False)
-    figure.savefig(path)
+def save(figure: Figure, folder: Path, stem: str) -> None:
+    """As PNG for the page, and as PDF for a paper."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(folder / f"{stem}.png")
+        figure.set_layout_engine("none")  # it is laid out now, which was half of the work
+        figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
 
 
 @rc_context(STYLE)
-def draw_losses(curves: Mapping[str, Sequence[Mapping[str, float]]], path: Path) -> None:
-    figure = Figure(figsize=(8, 2.8 + 0.2 * len(curves)))
-    axes = figure.subplots()
-    lines = [
-        axes.plot([row["update"] for row in rows], [row["loss"] for row in rows], ".-", ms=1, lw=1)[
-            0
-        ]
-        for rows in curves.values()
-    ]
-    axes.set(xlabel="update", ylabel="flow-matching loss", yscale="log")
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter("")
-    figure.legend(
-        lines, [fill(run, 110) for run in curves], loc="outside lower center", frameon=False
-    )
-    figure.savefig(path)
-
-
-@rc_context(STYLE)
-def draw_episodes(filmed: Sequence[tuple[Record, Path]], path: Path) -> None:
+def plot_episodes(filmed: Sequence[tuple[Record, Sequence[np.ndarray]]]) -> Figure:
     """A column for each episode, from its first frame down to its last."""
     figure = Figure(figsize=(1.7 * len(filmed), 1.7 * MOMENTS + 0.45))
-    for axes, (record, video) in zip(
+    for axes, (record, frames) in zip(
         figure.subplots(1, len(filmed), squeeze=False)[0], filmed, strict=True
     ):
-        frames = read_video(video)
         moments = np.linspace(0, len(frames) - 1, MOMENTS).round().astype(int)
         axes.imshow(np.vstack([frames[moment] for moment in moments]))
-        axes.set_title(f"{record['split']}\n{fill(str(record.get('instruction', '')), 26)}", size=9)
+        axes.set_title(
+            f"{wrap(record['split'], 26)}\n{wrap(str(record.get('instruction', '')), 26)}"
+        )
         axes.set_xlabel("success" if record["success"] else "failure")
         axes.set(xticks=[], yticks=[], frame_on=False)
-    figure.savefig(path)
+    return figure
 
 
 @rc_context(STYLE)

@@ -1,115 +1,116 @@
-"""`octap report`: a folder of records becomes a page that opens offline, and a CSV file."""
+"""`octap report`: a folder of results becomes a page that opens offline, and files for a paper."""
 
-import csv
-import shutil
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from experiments.files import digest, find_files
-from experiments.records import RECORDS, Record, read_records
-from experiments.report import figures
-from experiments.report.summary import Condition, Score, split_order, summarise
-from experiments.runs import METRICS, Run, find_runs
+from experiments.config import require_known
+from experiments.report import figures, markup, output
+from experiments.report.analysis import Analysis, analyse
+from experiments.report.gallery import plates
+from experiments.report.results import Results
+from experiments.report.sections import Row, arrange
+from experiments.report.sheets import write_sheets
+from experiments.report.tables import Table, tables
+from experiments.report.videos import Clip
 from octap.console import say
-from octap.errors import require
-from octap.formats import read_lines, staged
+from octap.errors import OctapError, naming, require
 
-COLUMNS = "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high"
+SAID = 8  # warnings on the terminal; the page has them all
+
+
+@dataclass
+class Chapter:
+    """A section's share of the page."""
+
+    analysis: Analysis
+    tables: dict[str, Table]
+    figures: dict[str, list[str]]  # the stems of their files, by topic
+    clips: dict[Row, list[Clip]]
 
 
 def report(folder: Path, reference: str | None = None) -> None:
     require(folder.is_dir(), f"{folder} is not a folder")
-    files = {path: read_records(path) for path in find_files(folder, RECORDS)}
-    scores = summarise(record for records in files.values() for record in records)
-    require(scores, f"there are no episode records under {folder}; `octap eval` writes them")
-    runs = {place: Run.read(place) for place in find_runs(folder)}
-    names = {
-        place: str(place.relative_to(folder)) if place != folder else folder.resolve().name
-        for place in runs
-    }
-    curves = {names[place]: rows for place in runs if (rows := read_lines(place / METRICS))}
-
-    unscored = [names[p] for p in runs if not any(files[f] for f in files if p in f.parents)]
-    if unscored:
-        say(f"Not evaluated yet, so not in the scores: {'; '.join(unscored)}")
-
-    out = folder / "report"
-    (out / "videos").mkdir(parents=True, exist_ok=True)
-    filmed = [(record, _copy_video(video, record, out)) for record, video in _examples(files)]
-    figures.draw_success(scores, out / "success.png")
-    if curves:
-        figures.draw_losses(curves, out / "loss.png")
-    if typical := _typical(filmed, scores):
-        figures.draw_episodes(typical, out / "episodes.png")
-    _write_summary(scores, out / "summary.csv")
-    pages = Environment(
-        loader=PackageLoader("experiments.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = pages.get_template("page.html").render(
-        scores=scores,
-        unscored=unscored,
-        has_curves=bool(curves),
-        has_strip=bool(typical),
-        filmed=[(Condition.of(record), record, f"videos/{video.name}") for record, video in filmed],
-        runs={names[place]: run for place, run in runs.items()},
-    )
-    with staged(out / "index.html") as draft:
-        draft.write_text(page, encoding="utf-8")
+    out = folder / output.FOLDER
+    try:
+        results = Results.read(folder)
+    except OctapError:
+        if output.set_aside(out):
+            say(f"The last report no longer holds, and is now in {out / output.OUTDATED}")
+        raise
+    sections = arrange(results)
+    if reference is not None:
+        rows = [row for each in sections for row in each.rows if row.arm or not results.study]
+        require_known("reference", reference, sorted({row.condition.backbone for row in rows}))
+    analyses = [analyse(section, results.study, reference) for section in sections]
+    with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:
+        write_sheets(analyses, draft)
+        chapters = [_chapter(each, results, draft, len(analyses) > 1) for each in analyses]
+        _write_pages(chapters, results, draft)
+    if unevaluated := results.unevaluated():
+        say(f"Not evaluated yet, so not in the scores: {'; '.join(unevaluated)}")
+    warnings = [warning for analysis in analyses for warning in analysis.warnings]
+    for warning in warnings[:SAID]:
+        say(markup.one_line(warning))
+    if warnings[SAID:]:
+        say(f"The page has {len(warnings) - SAID} more warnings.")
     say(f"The report is at {out / 'index.html'}")
 
 
-def _examples(files: dict[Path, list[Record]]) -> list[tuple[Record, Path]]:
-    """One filmed success and one failure of each condition, split and task."""
-    found: dict[tuple[Condition, tuple[int, str], str, bool], tuple[Record, Path]] = {}
-    for path, records in files.items():
-        for record in (record for record in records if record.get("video")):
-            video = (path.parent / str(record["video"])).resolve()
-            # Records may come from elsewhere, and must not pull other files into a shared page.
-            if (
-                video.is_relative_to(path.parent.resolve())
-                and video.suffix == ".mp4"
-                and video.is_file()
-            ):
-                key = (
-                    Condition.of(record),
-                    split_order(record["split"]),
-                    record["task"],
-                    not record["success"],
-                )
-                found.setdefault(key, (record, video))
-    return [found[key] for key in sorted(found)]
+def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -> Chapter:
+    """Writes a section's tables, figures and videos."""
+    section, made, drawn = analysis.section, tables(analysis), defaultdict(list)
+    benchmark = section.benchmark if several else ""
+    for topic, table in made.items():
+        stem = _free_stem(draft, "tex", topic, benchmark)
+        (draft / f"{stem}.tex").write_text(markup.latex_table(table), encoding="utf-8")
+    for topic, detail, figure in plates(analysis, results):
+        drawn[topic].append(stem := _free_stem(draft, "png", topic, benchmark, detail))
+        figures.save(figure, draft, stem)
+    clips = {
+        row: [
+            clip
+            for split in section.splits
+            for success in (True, False)
+            for clip in results.reel.clips(row.condition, split, success)
+        ]
+        for row in section.rows
+    }
+    for clip in (clip for each in clips.values() for clip in each):
+        clip.copy(draft)
+    return Chapter(analysis, made, dict(drawn), {row: each for row, each in clips.items() if each})
 
 
-def _copy_video(video: Path, record: Record, out: Path) -> Path:
-    return shutil.copyfile(video, out / "videos" / f"{digest(record)[:16]}.mp4")
+def _free_stem(folder: Path, suffix: str, *words: str) -> str:
+    """A name that any file system, address and `\\includegraphics` takes as it is."""
+    stem = "-".join(re.sub("[^a-z0-9]+", "_", word.lower())[:60] for word in words if word)
+    while (folder / f"{stem}.{suffix}").exists():
+        stem += "_"
+    return stem
 
 
-def _typical(
-    filmed: Sequence[tuple[Record, Path]], scores: Sequence[Score]
-) -> list[tuple[Record, Path]]:
-    """For the first condition, an episode of each split with that split's commoner outcome."""
-    typical = []
-    for score in scores:
-        if score.condition == scores[0].condition and score.estimate:
-            wanted = score.condition, score.split, score.estimate.success >= 50
-            typical += [
-                (r, v) for r, v in filmed if (Condition.of(r), r["split"], r["success"]) == wanted
-            ][:1]
-    return typical
-
-
-def _write_summary(scores: Sequence[Score], path: Path) -> None:
-    with staged(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS.split(","))
-        for score in scores:
-            numbers = [f"{value:.2f}" for value in score.estimate] if score.estimate else [""] * 3
-            names = map(_inert, (*score.condition, score.split))
-            writer.writerow([*names, score.seeds, score.episodes, *numbers])
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
+def _write_pages(chapters: list[Chapter], results: Results, draft: Path) -> None:
+    templates = Environment(
+        loader=PackageLoader("experiments.report", "."),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"markdown": markup.markdown, "markdown_table": markup.markdown_table}
+    for template, name in (("page.md", "report.md"), ("page.html", "index.html")):
+        text = templates.get_template(template).render(
+            title=results.study.name if results.study else "Octap report",
+            study=results.study,
+            chapters=chapters,
+            unevaluated=results.unevaluated(),
+            runs={results.name(place): run for place, run in results.runs.items()},
+            files=sorted(path.name for path in draft.glob("*.*") if path.suffix != ".png"),
+            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Octap {version('octap')}",
+        )
+        (draft / name).write_text(text, encoding="utf-8")

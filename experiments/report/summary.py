@@ -1,82 +1,157 @@
-"""Success by split, with 95% intervals."""
+"""From episode records to a score for each condition and split."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from math import sqrt
-from statistics import NormalDist, fmean, stdev
-from typing import Any, NamedTuple
-
-from scipy.special import stdtrit
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from experiments.records import Record
-from octap.errors import require
+from experiments.report.conditions import Condition, listing, split_order
+from experiments.report.statistics import Estimate, Sample, interval
+from octap.errors import OctapError, require
 
-Z = NormalDist().inv_cdf(0.975)
-SPLIT_ORDER = ("in_distribution", "clean2random")  # then the rest by name
+# What the lines of one evaluation share, so that it is looked at only where it changes.
+CONTEXT = (
+    "benchmark", "backbone", "variant", "split", "seed", "protocol", "training", "weights",
+    "planned", "precision", "simulator",
+)  # fmt: skip
 
-
-class Condition(NamedTuple):
-    benchmark: str
-    backbone: str
-    variant: str
-
-    @classmethod
-    def of(cls, record: Record) -> "Condition":
-        return cls(record["benchmark"], record["backbone"], record["variant"])
+type Episodes = frozenset[tuple[str, int]]  # by task and number
 
 
-class Estimate(NamedTuple):
-    """In percent."""
+@dataclass
+class Origin:
+    """Where the results of one condition and split came from. Only like results may enter."""
 
-    success: float
-    low: float
-    high: float
+    files: set[Path] = field(default_factory=set)
+    shared: dict[str, str | None] = field(default_factory=dict)
+    weights: dict[int, str] = field(default_factory=dict)  # by seed
+    facts: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def admit(self, record: Record, file: Path | None) -> None:
+        self.files |= {file} if file else set()
+        for key, what in (("protocol", "test episodes"), ("training", "training settings")):
+            value = None if record.get(key) is None else str(record[key])
+            require(
+                self.shared.setdefault(key, value) == value,
+                f"results for {Condition.of(record).name} on {record['split']} differ in their "
+                f"{what}, and cannot be pooled; report them separately{_seen_in(file)}",
+            )
+        if record.get("error"):
+            return
+        weights = str(record.get("weights") or "")
+        if weights and self.weights.setdefault(record["seed"], weights) != weights:
+            raise conflict(record, "from other weights", file)
+        if precision := record.get("precision"):
+            steps = precision if isinstance(precision, list) else [precision]
+            self.facts["precision"].add(" then ".join(dict.fromkeys(map(str, steps))))
+        if simulator := record.get("simulator"):
+            versions = simulator if isinstance(simulator, dict) else {"version": simulator}
+            for name, version in versions.items():
+                self.facts[f"the simulator's {name}"].add(str(version))
+
+
+def conflict(record: Record, detail: str, file: Path | None) -> OctapError:
+    return OctapError(
+        f"two different results for {Condition.of(record).name}, seed {record['seed']}, "
+        f"{record['split']}, {detail}; report them separately{_seen_in(file)}"
+    )
+
+
+def _seen_in(file: Path | None) -> str:
+    return f"\nOne of them is in {file}" if file else ""
 
 
 @dataclass(frozen=True)
 class Score:
     condition: Condition
     split: str
-    seeds: int
-    episodes: int
-    estimate: Estimate | None  # None while episodes are missing: the first to end are not typical
-    precisions: int
+    seeds: Sequence[int] = ()
+    episodes: int = 0
+    sample: Sample | None = None  # None while episodes are missing: the first are not typical
+    missing: Sequence[str] = ()
+    parts: Mapping[str, float] = field(default_factory=dict)  # by task, or action dimension
+    episode_list: Hashable = None  # equal where the same episodes were played
+    origin: Origin = field(default_factory=Origin)
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return self.sample and interval(self.sample)
+
+    @property
+    def by_seed(self) -> dict[int, float]:
+        return dict(zip(self.seeds, self.sample.values, strict=True)) if self.sample else {}
 
     @property
     def basis(self) -> str:
-        if self.estimate is None:
+        if self.sample is None:
             return "incomplete, so not scored"
-        over = "this checkpoint only" if self.seeds == 1 else f"over {self.seeds} seeds"
-        return over if self.precisions == 1 else f"{over}, of mixed precision"
+        over = "this checkpoint only" if len(self.seeds) == 1 else f"over {len(self.seeds)} seeds"
+        mixed = len(self.origin.facts.get("precision", ())) > 1
+        return f"{over}, of mixed precision" if mixed else over
 
 
-def split_order(split: str) -> tuple[int, str]:
-    return (*SPLIT_ORDER, split).index(split), split
+@dataclass
+class Tally:
+    """The outcomes of one condition and split, by seed, task and episode. None is an error."""
+
+    outcomes: dict[int, dict[str, dict[int, bool | None]]] = field(default_factory=dict)
+    planned: int = 0
+    origin: Origin = field(default_factory=Origin)
+
+    def listed(self) -> Episodes:
+        seeds = self.outcomes.values()
+        return frozenset((task, e) for seed in seeds for task in seed for e in seed[task])
+
+    def sizes(self) -> list[int]:
+        return [len(episodes) for tasks in self.outcomes.values() for episodes in tasks.values()]
+
+
+class Ledger:
+    """Keeps an outcome for each episode, and nothing else of its record."""
+
+    def __init__(self) -> None:
+        self.tallies: dict[tuple[Condition, str], Tally] = defaultdict(Tally)
+
+    def add(self, records: Iterable[Record], file: Path | None = None) -> None:
+        last = None
+        for record in records:
+            error = record.get("error")
+            if (context := [error, *map(record.get, CONTEXT)]) != last:
+                last, tally = context, self.tallies[Condition.of(record), record["split"]]
+                tally.origin.admit(record, file)
+                tally.planned = max(tally.planned, record.get("planned") or 0)
+                tasks = tally.outcomes.setdefault(record["seed"], defaultdict(dict))
+            episodes, number = tasks[record["task"]], record["episode"]
+            if error:  # another attempt may have played it
+                episodes.setdefault(number, None)
+            elif episodes.get(number) is None:
+                episodes[number] = bool(record["success"])
+            elif episodes[number] != bool(record["success"]):
+                raise conflict(record, f"{record['task']}, episode {number}", file)
+
+    def scores(self) -> list[Score]:
+        lists: dict[Episodes, Episodes] = {}  # one copy of each
+        listed: dict[tuple[Condition, str], Episodes] = {}
+        peers: dict[tuple[str, str], set[tuple[str | None, str, Episodes]]] = defaultdict(set)
+        for (condition, split), tally in self.tallies.items():
+            own = listed[condition, split] = lists.setdefault(own := tally.listed(), own)
+            protocol = tally.origin.shared["protocol"]
+            peers[condition.benchmark, split].add((protocol, condition.variant, own))
+        scores = []
+        for condition, split in sorted(listed, key=lambda key: (key[0], split_order(key[1]))):
+            tally, own = self.tallies[condition, split], listed[condition, split]
+            expected = _expected(condition, tally, own, peers[condition.benchmark, split])
+            scores.append(_score(condition, split, tally, expected))
+        return scores
 
 
 def summarise(records: Iterable[Record]) -> list[Score]:
-    groups: dict[tuple[Condition, str], dict[tuple[int, str, int], Record]] = defaultdict(dict)
-    for record in records:
-        group = groups[Condition.of(record), record["split"]]
-        place = record["seed"], record["task"], record["episode"]
-        first = group.setdefault(place, record)
-        if first.get("error") or record.get("error"):  # a later attempt may have played it
-            group[place] = record if first.get("error") else first
-        elif any(first.get(key) != record.get(key) for key in ("success", "weights", "protocol")):
-            require(
-                False,
-                "two different results for {backbone} ({variant}), seed {seed}, {split}, "
-                "{task}, episode {episode}; report them separately".format(**record),
-            )
-    order = sorted(groups, key=lambda key: (key[0], split_order(key[1])))
-    return [_score(*key, list(groups[key].values())) for key in order]
-
-
-def wilson(rate: float, count: float) -> tuple[float, float]:
-    centre = rate + Z**2 / (2 * count)
-    half = Z * sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2))
-    return (centre - half) / (1 + Z**2 / count), (centre + half) / (1 + Z**2 / count)
+    ledger = Ledger()
+    ledger.add(records)
+    return ledger.scores()
 
 
 def as_row(score: Score) -> dict[str, Any]:
@@ -84,35 +159,68 @@ def as_row(score: Score) -> dict[str, Any]:
     return {"split": score.split, "episodes": score.episodes, **numbers, "interval": score.basis}
 
 
-def _score(condition: Condition, split: str, records: list[Record]) -> Score:
-    for key, what in (("protocol", "test episodes"), ("training", "training settings")):
-        require(
-            len({str(record.get(key)) for record in records}) == 1,
-            f"results for {condition.backbone} ({condition.variant}) on {split} differ in their "
-            f"{what}, and cannot be pooled; report them separately",
-        )
-    outcomes: dict[int, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    played = [record for record in records if not record.get("error")]
-    for record in played:
-        outcomes[record["seed"]][record["task"]].append(record["success"])
-    seeds = len({record["seed"] for record in records})
-    distinct = len({(record["task"], record["episode"]) for record in records})
-    planned = max(distinct, *(record.get("planned") or 0 for record in records))
-    whole = len(played) == planned * seeds
-    estimate = _estimate([list(tasks.values()) for tasks in outcomes.values()]) if whole else None
-    precisions = len({str(record.get("precision")) for record in records})
-    return Score(condition, split, seeds, len(played), estimate, precisions)
+def _expected(
+    condition: Condition,
+    tally: Tally,
+    own: Episodes,
+    peers: Iterable[tuple[str | None, str, Episodes]],
+) -> Episodes:
+    """The episodes that a condition should have, going by the others on its split."""
+    protocol, expected, sizes = tally.origin.shared["protocol"], own, tally.sizes()
+    # Where no list is recorded, equally few episodes everywhere are a shorter list, not a loss.
+    ragged = protocol is None and not tally.planned and (len(sizes) == 1 or len(set(sizes)) > 1)
+    tasks = {task for task, _ in own}
+    for their_protocol, variant, theirs in peers:
+        if theirs is own:
+            continue
+        if (protocol is not None and protocol == their_protocol) or (ragged and own < theirs):
+            expected |= theirs
+        elif protocol is None or variant == condition.variant:
+            expected |= {(task, number) for task, number in theirs if task not in tasks}
+    return expected
 
 
-def _estimate(runs: list[list[list[bool]]]) -> Estimate:
-    """From outcomes by seed, task and episode. Tasks weigh the same, and so do seeds."""
-    means = [fmean(map(fmean, tasks)) for tasks in runs]
-    sizes = [len(outcomes) for tasks in runs for outcomes in tasks]
-    mean = fmean(means)
-    low, high = wilson(mean, len(sizes) ** 2 / sum(1 / size for size in sizes))
-    if len(means) > 1:
-        # The run is the unit of replication. The episodes' own interval stays as a floor, since
-        # seeds that happen to agree would otherwise claim certainty.
-        half = stdtrit(len(means) - 1, 0.975) * stdev(means) / sqrt(len(means))
-        low, high = min(low, mean - half), max(high, mean + half)
-    return Estimate(100 * mean, 100 * min(max(low, 0), mean), 100 * max(min(high, 1), mean))
+def _score(condition: Condition, split: str, tally: Tally, expected: Episodes) -> Score:
+    seeds = sorted(tally.outcomes)
+    runs = [tally.outcomes[seed] for seed in seeds]
+    played = sum(o is not None for run in runs for task in run.values() for o in task.values())
+    wanted = Counter(task for task, _ in expected)
+    missing = [
+        f"seed {seed} {lack}"
+        for seed, run in zip(seeds, runs, strict=True)
+        if (lack := _lack(run, wanted, tally.planned))
+    ]
+    if missing:
+        return Score(condition, split, seeds, played, missing=missing, origin=tally.origin)
+    # Tasks weigh the same, and so do seeds.
+    rates = {
+        task: [100 * sum(map(bool, run[task].values())) / wanted[task] for run in runs]
+        for task in sorted(wanted)
+    }
+    means = [sum(seed) / len(seed) for seed in zip(*rates.values(), strict=True)]
+    trials = len(seeds) * len(wanted) ** 2 / sum(1 / size for size in wanted.values())
+    return Score(
+        condition,
+        split,
+        seeds,
+        played,
+        Sample(means, trials),
+        parts={task: sum(each) / len(each) for task, each in rates.items()},
+        episode_list=(tally.origin.shared["protocol"], expected),
+        origin=tally.origin,
+    )
+
+
+def _lack(run: dict[str, dict[int, bool | None]], wanted: Counter[str], planned: int) -> str:
+    total, said = max(planned, wanted.total()), []
+    if absent := total - sum(map(len, run.values())):
+        short = [
+            f"{task}: {wanted[task] - len(run[task]) if task in run else 'the whole task'}"
+            for task in sorted(wanted)
+            if len(run.get(task, ())) < wanted[task]
+        ]
+        said.append(f"lacks {absent} of {total} episodes" + f" ({listing(short)})" * bool(short))
+    errors = [f"{task} {n}" for task in sorted(run) for n, o in run[task].items() if o is None]
+    if errors:
+        said.append(f"has an error in place of a result ({listing(errors)})")
+    return " and ".join(said)

@@ -1,0 +1,30 @@
+"""All that the report says of one benchmark, before it is put into any format."""
+
+from dataclasses import dataclass
+
+from experiments.report import checks
+from experiments.report.comparisons import Comparison, choose_pairs, compare
+from experiments.report.conditions import listing
+from experiments.report.sections import Section
+from experiments.report.study import Study
+
+
+@dataclass
+class Analysis:
+    section: Section
+    comparisons: list[Comparison]
+    unlike: checks.Differences
+    warnings: list[str]
+
+
+def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
+    pairs = choose_pairs(section, study, reference)
+    comparisons = compare(section, pairs)
+    unlike = checks.differences(comparisons, study)
+    warnings = list(checks.warnings(section, comparisons, unlike))
+    if reference is not None:
+        paired = {row for row, _ in pairs}
+        rows = [row for row in section.rows if row.condition.backbone != reference]
+        if alone := [row.name for row in rows if row not in paired and (row.arm or not study)]:
+            warnings.append(f"{reference} has no condition to compare with {listing(alone)}.")
+    return Analysis(section, comparisons, unlike, warnings)

@@ -1,0 +1,157 @@
+"""What a reader must know before trusting a section: what is missing, and what is not alike."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from experiments.report.comparisons import OTHER_EPISODES, Comparison, Pair
+from experiments.report.conditions import listing, under
+from experiments.report.sections import Row, Section
+from experiments.report.study import Study
+from experiments.runs import UNSET
+
+DATASET, SUBSET, FILES = "the dataset", "the choice of training episodes", "the backbone's files"
+CONTENTS = {"data.root": DATASET, "episodes": SUBSET, "backbone": FILES}
+
+# Varying the key changes these with it.
+FOLLOWS = {
+    # How a backbone is tapped and trained is not part of which one it is.
+    "backbone": (FILES, *(f"backbone.{key}" for key in
+                          ("name", "family", "model", "text_model", "processor", "init"))),
+    "backbone.model": (FILES,),
+    "backbone.text_model": (FILES,),
+    "policy": ("train",),
+    "benchmark": (DATASET, SUBSET),
+    "data": (DATASET, SUBSET),
+    "data.root": (DATASET, SUBSET),
+    "data.percent": (SUBSET,),
+    "train.precision": ("precision",),
+    "eval.precision": ("precision",),
+}  # fmt: skip
+
+type Facts = dict[str, str]
+type Differences = dict[Pair, dict[str, tuple[str, str]]]
+
+
+def differences(comparisons: Sequence[Comparison], study: Study | None) -> Differences:
+    """For each pair that has any, the two values of what differs and was not meant to."""
+    found: Differences = {}
+    pairs = dict.fromkeys((each.a, each.b) for each in comparisons if each.gap)
+    rows = {row for pair in pairs for row in pair}
+    recorded, stored = {row: _recorded(row) for row in rows}, {row: _stored(row) for row in rows}
+    for a, b in pairs:
+        # A variant is all that is known of the settings of results from elsewhere.
+        first, second = (
+            (stored[row] if a.runs and b.runs else _spelled(row))
+            | {key: recorded[row][key] for key in recorded[a].keys() & recorded[b].keys()}
+            for row in (a, b)
+        )
+        meant = _meant(a, b, study)
+        unmeant = {
+            key: (first.get(key, "unset"), second.get(key, "unset"))
+            for key in sorted(first.keys() | second.keys())
+            if first.get(key) != second.get(key) and not under(key, *meant)
+        }
+        found |= {(a, b): unmeant} if unmeant else {}
+    return found
+
+
+def warnings(
+    section: Section, comparisons: Sequence[Comparison], unlike: Differences
+) -> Iterator[str]:
+    for row in section.rows:
+        yield from _about(row)
+    values: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for pair, keys in unlike.items():
+        for key, both in keys.items():
+            for row, value in zip(pair, both, strict=True):
+                values[key][value][row.name] = None
+    for key, sides in values.items():
+        each = "; ".join(f"{value} for {listing(names)}" for value, names in sides.items())
+        yield f"Compared runs also differ in {key}: {each}."
+    for splits, lists in _episode_lists(section).items():
+        groups = "; ".join(f"one for {listing(names)}" for names in splits)
+        verdicts = any(c.untested == OTHER_EPISODES and c.split in lists for c in comparisons)
+        yield (
+            f"On {', '.join(lists)}, the episode lists differ"
+            f"{', so there is no verdict across them' * verdicts}: {groups}."
+        )
+
+
+def _about(row: Row) -> Iterator[str]:
+    lacks = defaultdict(list)
+    for split, score in row.scores.items():
+        if score.missing:
+            lacks["; ".join(score.missing)].append(split)
+    for lack, splits in lacks.items():
+        yield f"{row.name} is incomplete on {', '.join(splits)}, so not scored: {lack}."
+    scored = [score for score in row.scores.values() if score.sample]
+    seeds = {seed for score in scored for seed in score.seeds}
+    for score in scored:
+        if absent := seeds - set(score.seeds):
+            yield f"{row.name} has no records of seed {listing(sorted(absent))} on {score.split}."
+    if row.arm and len(seeds) > len(row.arm.runs):
+        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.arm.runs)}."
+    if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
+        yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
+    for key, value in _recorded(row).items():
+        if " and " in value:
+            yield f"The results of {row.name} mix {key}: {value}."
+
+
+def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
+    """The ways in which episode lists divide the rows, each with its splits."""
+    found = defaultdict(list)
+    for split in section.splits:
+        groups = defaultdict(list)
+        for row in section.rows:
+            if row.estimate(split):
+                groups[row.scores[split].episode_list].append(row.name)
+        if len(groups) > 1:
+            found[tuple(map(tuple, groups.values()))].append(split)
+    return found
+
+
+def _meant(a: Row, b: Row, study: Study | None) -> list[str]:
+    """The keys and groups that a comparison is about."""
+    if study and a.arm and b.arm:
+        keys = [key for key in study.varies if a.arm.settings.get(key) != b.arm.settings.get(key)]
+    elif a.condition.backbone != b.condition.backbone:
+        keys = ["backbone"]
+    else:
+        keys = [key for key, _ in a.settings.items() ^ b.settings.items()]
+    following = [
+        follower
+        for key in keys
+        for leader, followers in FOLLOWS.items()
+        if key == leader or (leader not in ("backbone", "policy", "data") and under(key, leader))
+        for follower in followers
+    ]
+    return [key for key in keys if key not in ("backbone", "data")] + following
+
+
+def _recorded(row: Row) -> Facts:
+    """Precision and versions, from the records and the runs."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    for score in row.scores.values():
+        for key, values in score.origin.facts.items():
+            seen[key] |= values
+    for run in row.runs:
+        for name, version in run.versions.items():
+            seen[f"the version of {name}"].add(version)
+    return {key: " and ".join(sorted(values)) for key, values in seen.items()}
+
+
+def _stored(row: Row) -> Facts:
+    facts = row.condition.evaluation
+    for run in row.runs[:1]:  # pooled runs have one digest of all this
+        settings = UNSET | run.settings
+        facts |= {key: str(value) for key, value in settings.items() if value is not None}
+        facts |= {CONTENTS.get(key, key): value[:8] for key, value in run.contents.items()}
+    # What was asked for matters less than the precision that it gave, which is recorded.
+    return {
+        k: v for k, v in facts.items() if k not in ("seed", "train.precision", "eval.precision")
+    }
+
+
+def _spelled(row: Row) -> Facts:
+    return {DATASET if key == "data" else key: v for key, v in row.condition.settings.items()}

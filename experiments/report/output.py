@@ -1,0 +1,73 @@
+"""The report's folder. Its files are replaced together, and a user's own are left alone."""
+
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from octap.formats import read_versioned, write_json
+
+FORMAT_VERSION = 1
+FOLDER = "report"
+MANIFEST = ".files.json"
+OUTDATED = "outdated"
+# What a report from before manifests consists of.
+UNLISTED = r"index\.html|summary\.csv|(success|loss|episodes)\.png|videos/[0-9a-f]{16}\.mp4"
+
+
+@contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """A place to write the next report, which takes the last one's place once it is whole."""
+    with FileLock(out / ".lock"):
+        draft = out / ".draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            _clear(out / OUTDATED)
+            _clear(out)
+            _move(_files(draft), draft, out)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def set_aside(out: Path) -> bool:
+    """Moves a report that no longer matches its records to where nobody takes it for current."""
+    if not (out / "index.html").is_file():
+        return False
+    with FileLock(out / ".lock"):
+        _clear(out / OUTDATED)
+        _move(_own(out), out, out / OUTDATED)
+        _clear(out)
+    return True
+
+
+def _files(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def _own(folder: Path) -> list[str]:
+    if not (folder / MANIFEST).exists():
+        return [name for name in _files(folder) if re.fullmatch(UNLISTED, name)]
+    listed = set(read_versioned(folder / MANIFEST, FORMAT_VERSION).get("files", ()))
+    return [name for name in _files(folder) if name in listed]
+
+
+def _move(names: Iterable[str], source: Path, target: Path) -> None:
+    # The list goes first and the page last, so that a kill leaves no orphan and no broken page.
+    names = sorted(names, key=lambda name: name == "index.html")
+    write_json(target / MANIFEST, {"format_version": FORMAT_VERSION, "files": names})
+    for name in names:
+        (target / name).parent.mkdir(exist_ok=True)
+        (source / name).replace(target / name)
+
+
+def _clear(folder: Path) -> None:
+    for name in (*_own(folder), MANIFEST):
+        (folder / name).unlink(missing_ok=True)
+    for emptied in (folder / "videos", *[folder] * (folder.name == OUTDATED)):
+        with suppress(OSError):
+            emptied.rmdir()

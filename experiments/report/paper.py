@@ -1,0 +1,41 @@
+"""The scores that the paper reports, to stand beside ours."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from experiments.report.conditions import IN_DISTRIBUTION, PERCENT, under
+from experiments.report.sections import Row
+
+CITATION = "the GroundingPI paper (arXiv 2609.39601), from its project page"
+
+
+class Reported(NamedTuple):
+    benchmark: str
+    split: str
+    model: str  # as the paper names it
+    backbone: str  # as Octap does; empty if it has no entry for it
+    data_percent: str
+    success: str
+    source: str  # "printed", or "digitised" from a figure
+
+
+@cache
+def reported(benchmark: str) -> list[Reported]:
+    lines = (files("experiments.report") / "paper.csv").read_text("utf-8").splitlines()
+    return [Reported(*line) for line in csv.reader(lines[1:]) if line[0] == benchmark]
+
+
+def counterpart(row: Row, split: str) -> float | None:
+    """The paper's score for this backbone, data and split. Ablations and controls have none."""
+    benchmark, backbone, _ = row.condition
+    if any(under(key, "backbone", "eval.control", "eval.tasks") for key in row.condition.settings):
+        return None
+    if split == IN_DISTRIBUTION and row.setting("benchmark.scenes") not in ("all", "default"):
+        return None  # the paper's was trained and tested on both kinds of scene
+    wanted = backbone, split, row.setting(PERCENT)
+    for each in reported(benchmark):
+        if (each.backbone, each.split, each.data_percent) == wanted:
+            return float(each.success)
+    return None

@@ -1,0 +1,188 @@
+"""The report's tables, as plain text that the page, Markdown and LaTeX each set in their way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import isnan
+
+from experiments.report import paper
+from experiments.report.analysis import Analysis
+from experiments.report.comparisons import OTHER_EPISODES, Comparison
+from experiments.report.conditions import IN_DISTRIBUTION, split_order
+from experiments.report.sections import Row, Section
+from experiments.report.statistics import Estimate
+from experiments.report.summary import Score
+
+ALONE, UNLIKE, DIGITISED = "*", "†", "‡"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    interval: str = ""
+    note: str = ""  # on a line of its own
+    kind: str = ""  # "real", "noise" or "absent"
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[Cell]]]
+
+
+def tables(analysis: Analysis) -> dict[str, Table]:
+    """By the stem of their file's name."""
+    section = analysis.section
+    made = {
+        "held_out" if section.held_out else "success": _scores(section),
+        "gaps": _gaps(analysis),
+        "drop": _drops(section),
+        "dimensions": _dimensions(section),
+        "reported": _reported(section),
+    }
+    return {name: table for name, table in made.items() if table.rows}
+
+
+def _numbers(estimate: Estimate, sign: str = "") -> tuple[str, str]:
+    value, low, high = (f"{number:{sign}z.1f}".replace("-", "−") for number in estimate)
+    return value, "" if isnan(estimate.low) else f"[{low}, {high}]"
+
+
+def _scores(section: Section) -> Table:
+    caption = f"Success on {section.benchmark} in percent: the mean over tasks, then over seeds,"
+    if section.held_out:
+        caption = (
+            f"Error on held-out episodes of {section.benchmark}, in percent of that of always "
+            "answering with the training mean. Lower is better. The mean over seeds,"
+        )
+    caption += " with its 95% interval."
+    rows = [
+        (row.name, [Cell(_seeds(row)), *(_score(row, split) for split in section.splits)])
+        for row in section.rows
+    ]
+    cells = [cell for _, each in rows for cell in each]
+    if any(ALONE in cell.text for cell in cells):
+        caption += (
+            f" {ALONE} One seed: this checkpoint only, without the spread between training runs."
+        )
+    if any(cell.note.startswith("reported") for cell in cells):
+        caption += f" Reported: the score in {paper.CITATION}, not measured here."
+    return Table(caption, ["", "seeds", *section.splits], rows)
+
+
+def _seeds(row: Row) -> str:
+    counts = sorted({len(score.seeds) for score in row.scores.values()} or {0})
+    found = str(counts[0]) if len(counts) == 1 else f"{counts[0]}–{counts[-1]}"
+    return f"{found} of {len(row.arm.runs)}" if row.arm and counts[0] < len(row.arm.runs) else found
+
+
+def _score(row: Row, split: str) -> Cell:
+    if split not in row.scores:
+        return Cell("–")
+    score, theirs = row.scores[split], paper.counterpart(row, split)
+    note = "" if theirs is None else f"reported {theirs:.1f}"
+    if not score.estimate:
+        return Cell("incomplete" if score.seeds else "missing", note=note, kind="absent")
+    value, interval = _numbers(score.estimate)
+    return Cell(value + _alone(score), interval, note)
+
+
+def _alone(score: Score) -> str:
+    return ALONE * (len(score.seeds) == 1)
+
+
+def _gaps(analysis: Analysis) -> Table:
+    pairs: dict[tuple[Row, Row], dict[str, Comparison]] = {}
+    for each in analysis.comparisons:
+        pairs.setdefault((each.a, each.b), {})[each.split] = each
+    splits = sorted({each.split for each in analysis.comparisons}, key=split_order)
+    rows = [
+        (
+            f"{a.name} − {b.name}" + f" {UNLIKE}" * ((a, b) in analysis.unlike),
+            [_gap(found[split]) if split in found else Cell("–") for split in splits],
+        )
+        for (a, b), found in pairs.items()
+        if any(each.untested != OTHER_EPISODES for each in found.values())  # a warning names those
+    ]
+    caption = (
+        f"Gaps in {'held-out error' if analysis.section.held_out else 'success'} on "
+        f"{analysis.section.benchmark}, in points, by Welch's test on the seeds' means. Each 95% "
+        "interval is for its gap alone; p is corrected by Holm's method within each split, and a "
+        "gap is real where p < 0.05."
+    )
+    if analysis.unlike:
+        keys = dict.fromkeys(key for each in analysis.unlike.values() for key in each)
+        caption += f" {UNLIKE} These runs differ in more than is compared: {', '.join(keys)}."
+    return Table(caption, ["", *splits], rows)
+
+
+def _gap(comparison: Comparison) -> Cell:
+    value, interval = _numbers(comparison.gap, "+") if comparison.gap else ("–", "")
+    if comparison.p_holm is None:
+        return Cell(value, note=comparison.verdict)
+    # Three decimals would show 0.0496 as the level itself.
+    digits = 4 if abs(comparison.p_holm - 0.05) < 0.001 else 3
+    p = "p < 0.001" if comparison.p_holm < 0.001 else f"p = {comparison.p_holm:.{digits}f}"
+    return Cell(
+        value, interval, f"{comparison.verdict}, {p}", "real" if comparison.real else "noise"
+    )
+
+
+def _drops(section: Section) -> Table:
+    def cells(row: Row) -> Iterator[Cell]:
+        for split in splits:
+            if drop := row.drop(split):
+                value, interval = _numbers(drop)
+                yield Cell(value + _alone(row.scores[split]), interval)
+            else:
+                yield Cell("–")
+
+    splits = section.dropped
+    rows = [(row.name, list(cells(row))) for row in section.rows if any(map(row.drop, splits))]
+    caption = (
+        f"Points of success lost from {IN_DISTRIBUTION} to each other split of "
+        f"{section.benchmark}, run by run, with 95% intervals."
+    )
+    if any(ALONE in cell.text for _, each in rows for cell in each):
+        caption += f" {ALONE} One seed: this checkpoint only."
+    return Table(caption, ["", *splits], rows)
+
+
+def _dimensions(section: Section) -> Table:
+    scores = {
+        row.name: score.parts
+        for row in section.rows
+        for score in row.scores.values()
+        if section.held_out and score.parts
+    }
+    names = dict.fromkeys(name for parts in scores.values() for name in parts)
+    rows = [
+        (name, [Cell(f"{parts[name]:.3g}" if name in parts else "–") for parts in scores.values()])
+        for name in names
+    ]
+    caption = "Mean absolute error of each action dimension, in its own unit: the mean over seeds."
+    return Table(caption, ["", *scores], rows)
+
+
+def _reported(section: Section) -> Table:
+    def column(each: paper.Reported) -> str:
+        return each.split if each.data_percent == "100" else f"{each.data_percent}% of data"
+
+    found = [] if section.held_out else paper.reported(section.benchmark)
+    found = sorted(found, key=lambda each: (each.data_percent != "100", split_order(each.split)))
+    cells = {
+        (each.model, column(each)): Cell(each.success + DIGITISED * (each.source == "digitised"))
+        for each in found
+    }
+    columns = list(dict.fromkeys(map(column, found)))
+    rows = [
+        (model, [cells.get((model, name), Cell("–")) for name in columns])
+        for model in dict.fromkeys(each.model for each in found)
+    ]
+    caption = (
+        f"Success on {section.benchmark} in percent as reported in {paper.CITATION}. Not measured "
+        "here, and published without seeds or intervals."
+    )
+    if any(DIGITISED in cell.text for cell in cells.values()):
+        caption += f" Shares of the data are {IN_DISTRIBUTION}. {DIGITISED} Read off a figure."
+    return Table(caption, ["", *columns], rows)
