@@ -21,7 +21,7 @@ def analyse(section: Section, study: Study | None, reference: str | None) -> Ana
     pairs = choose_pairs(section, study, reference)
     comparisons = compare(section, pairs)
     unlike = checks.differences(comparisons, study)
-    warnings = list(checks.warnings(section, comparisons, unlike))
+    warnings = list(checks.warnings(section, unlike))
     if reference is not None:
         paired = {row for row, _ in pairs}
         rows = [row for row in section.rows if row.condition.backbone != reference]

@@ -50,6 +50,7 @@ class Forest:
             axes.tick_params(labelbottom=True)
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
             axes.grid(axis="x", color="#e6e9ed")
+        for axes in list(self.panels.values())[-_across(len(splits)) :]:
             axes.set_xlabel(measure, size=8)
 
     def interval(self, split: str, line: int, estimate: Estimate, mark: str) -> None:
@@ -78,7 +79,7 @@ def plot_scores(section: Section) -> Figure:
     forest = Forest([row.name for row in section.rows], section.splits, section.measure)
     for line, row in enumerate(section.rows):
         for split, score in row.scores.items():
-            if (theirs := paper.counterpart(row, split)) is not None:
+            if score.estimate and (theirs := paper.counterpart(row, split)) is not None:
                 forest.points(split, line, [theirs], REPORTED)
             if not score.estimate:
                 forest.say(split, line, "incomplete" if score.seeds else "missing")
@@ -167,9 +168,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
         numeric = False
     # Only shares of the data are to scale: rates and counts are mostly swept in multiples.
     places = {v: float(v) if key == PERCENT and numeric else float(n) for n, v in enumerate(values)}
-    step = min(
-        np.diff(list(places.values())).min() * 0.4 / len(series), np.ptp([*places.values()]) / 40
-    )
+    step = np.diff(list(places.values())).min() * min(0.2 / len(series), 0.05)  # against overlap
     figure, panels = _panels(splits, 2.6)
     styles = {name: _style(number) | {"ms": 4} for number, name in enumerate(series)}
     styles = {

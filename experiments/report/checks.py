@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from experiments.report.comparisons import OTHER_EPISODES, Comparison, Pair
+from experiments.report.comparisons import Comparison, Pair
 from experiments.report.conditions import listing, under
 from experiments.report.sections import Row, Section
 from experiments.report.study import Study
@@ -42,7 +42,7 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
         # A variant is all that is known of the settings of results from elsewhere.
         first, second = (
             (stored[row] if a.runs and b.runs else _spelled(row))
-            | {key: recorded[row][key] for key in recorded[a].keys() & recorded[b].keys()}
+            | {key: _both(recorded[row][key]) for key in recorded[a].keys() & recorded[b].keys()}
             for row in (a, b)
         )
         meant = _meant(a, b, study)
@@ -55,9 +55,7 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
     return found
 
 
-def warnings(
-    section: Section, comparisons: Sequence[Comparison], unlike: Differences
-) -> Iterator[str]:
+def warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
     values: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
@@ -68,13 +66,9 @@ def warnings(
     for key, sides in values.items():
         each = "; ".join(f"{value} for {listing(names)}" for value, names in sides.items())
         yield f"Compared runs also differ in {key}: {each}."
-    for splits, lists in _episode_lists(section).items():
-        groups = "; ".join(f"one for {listing(names)}" for names in splits)
-        verdicts = any(c.untested == OTHER_EPISODES and c.split in lists for c in comparisons)
-        yield (
-            f"On {', '.join(lists)}, the episode lists differ"
-            f"{', so there is no verdict across them' * verdicts}: {groups}."
-        )
+    for groups, splits in _episode_lists(section).items():
+        each = "; ".join(f"one for {listing(names)}" for names in groups)
+        yield f"On {', '.join(splits)}, the episode lists differ and are not compared: {each}."
 
 
 def _about(row: Row) -> Iterator[str]:
@@ -93,9 +87,9 @@ def _about(row: Row) -> Iterator[str]:
         yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.arm.runs)}."
     if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
         yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
-    for key, value in _recorded(row).items():
-        if " and " in value:
-            yield f"The results of {row.name} mix {key}: {value}."
+    for key, values in _recorded(row).items():
+        if len(values) > 1:
+            yield f"The results of {row.name} differ in {key}: {_both(values)}."
 
 
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
@@ -129,7 +123,7 @@ def _meant(a: Row, b: Row, study: Study | None) -> list[str]:
     return [key for key in keys if key not in ("backbone", "data")] + following
 
 
-def _recorded(row: Row) -> Facts:
+def _recorded(row: Row) -> dict[str, set[str]]:
     """Precision and versions, from the records and the runs."""
     seen: dict[str, set[str]] = defaultdict(set)
     for score in row.scores.values():
@@ -138,7 +132,11 @@ def _recorded(row: Row) -> Facts:
     for run in row.runs:
         for name, version in run.versions.items():
             seen[f"the version of {name}"].add(version)
-    return {key: " and ".join(sorted(values)) for key, values in seen.items()}
+    return seen
+
+
+def _both(values: set[str]) -> str:
+    return " and ".join(sorted(values))
 
 
 def _stored(row: Row) -> Facts:

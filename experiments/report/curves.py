@@ -13,7 +13,7 @@ from experiments.runs import METRICS, label
 from octap.formats import read_lines
 
 POINTS = 200  # of a loss curve
-NO_ABLATION = {"backbone", "data", "data.root", "eval.episodes", "eval.tasks", "eval.seed"}
+NO_ABLATION = {"backbone.name", "data", "data.root", "eval.episodes", "eval.tasks", "eval.seed"}
 
 type Series = dict[str, dict[str, Row]]  # by name, then by the setting's value
 

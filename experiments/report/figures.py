@@ -20,6 +20,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.titlesize": 9,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.hspace": 0.06,
     "savefig.dpi": 130,
     "font.size": 9,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3

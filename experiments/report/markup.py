@@ -21,7 +21,7 @@ def one_line(text: str) -> str:
 
 def markdown(text: str) -> str:
     # An underscore within a word is already plain, and names are full of them.
-    special = r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )"
+    special = r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=\d)[.)](?= )"
     return re.sub(special, r"\\\g<0>", one_line(text).strip())
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from experiments.report.conditions import IN_DISTRIBUTION, PERCENT, under
 from experiments.report.sections import Row
 
-CITATION = "the GroundingPI paper (arXiv 2609.39601), from its project page"
+CITATION = "the project page of the GroundingPI paper (arXiv 2609.39601)"
 
 
 class Reported(NamedTuple):
@@ -30,7 +30,8 @@ def reported(benchmark: str) -> list[Reported]:
 def counterpart(row: Row, split: str) -> float | None:
     """The paper's score for this backbone, data and split. Ablations and controls have none."""
     benchmark, backbone, _ = row.condition
-    if any(under(key, "backbone", "eval.control", "eval.tasks") for key in row.condition.settings):
+    changed = (key for key in row.condition.settings if not key.endswith((".path", ".revision")))
+    if any(under(key, "backbone", "eval.control", "eval.tasks") for key in changed):
         return None
     if split == IN_DISTRIBUTION and row.setting("benchmark.scenes") not in ("all", "default"):
         return None  # the paper's was trained and tested on both kinds of scene

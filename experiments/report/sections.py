@@ -138,8 +138,9 @@ def _arm_row(
             candidates, key=lambda c: (usual[label(c.evaluation)], counts[c], -len(c.evaluation))
         )
     else:
-        backbone = str(arm.settings.get("backbone", arm.name))
-        condition = trained(runs[0]) if runs else Condition(arm.benchmark, backbone, "")
+        varied = dict(arm.settings)
+        planned = Condition(arm.benchmark, str(varied.pop("backbone", arm.name)), label(varied))
+        condition = trained(runs[0]) if runs else planned
     scores = dict(found[condition]) if candidates else {}
     for split in _planned_splits(arm, condition, runs, found):
         score = scores.get(split) or Score(condition, split)

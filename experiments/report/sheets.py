@@ -54,7 +54,7 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
         unlike = "; ".join(analysis.unlike.get((each.a, each.b), ()))
         yield "verdicts", [*names, each.verdict, *_inert(unlike)]
     for theirs in () if section.held_out else paper.reported(section.benchmark):
-        yield "reported", theirs._replace(source=f"{theirs.source} in {paper.CITATION}")
+        yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 
 
 def _numbers(estimate: Estimate | None) -> list[str]:

@@ -66,7 +66,7 @@ def _scores(section: Section) -> Table:
             f" {ALONE} One seed: this checkpoint only, without the spread between training runs."
         )
     if any(cell.note.startswith("reported") for cell in cells):
-        caption += f" Reported: the score in {paper.CITATION}, not measured here."
+        caption += f" Reported: not measured here, but taken from {paper.CITATION}."
     return Table(caption, ["", "seeds", *section.splits], rows)
 
 
@@ -80,7 +80,7 @@ def _score(row: Row, split: str) -> Cell:
     if split not in row.scores:
         return Cell("–")
     score, theirs = row.scores[split], paper.counterpart(row, split)
-    note = "" if theirs is None else f"reported {theirs:.1f}"
+    note = "" if theirs is None else f"reported {theirs:.2f}"
     if not score.estimate:
         return Cell("incomplete" if score.seeds else "missing", note=note, kind="absent")
     value, interval = _numbers(score.estimate)
@@ -180,7 +180,7 @@ def _reported(section: Section) -> Table:
         for model in dict.fromkeys(each.model for each in found)
     ]
     caption = (
-        f"Success on {section.benchmark} in percent as reported in {paper.CITATION}. Not measured "
+        f"Success on {section.benchmark} in percent as reported on {paper.CITATION}. Not measured "
         "here, and published without seeds or intervals."
     )
     if any(DIGITISED in cell.text for cell in cells.values()):
