@@ -22,9 +22,8 @@ def analyse(section: Section, study: Study | None, reference: str | None) -> Ana
     comparisons = compare(section, pairs)
     unlike = checks.differences(comparisons, study)
     warnings = list(checks.warnings(section, unlike))
-    if reference is not None:
-        paired = {row for row, _ in pairs}
-        rows = [row for row in section.rows if row.condition.backbone != reference]
-        if alone := [row.name for row in rows if row not in paired and (row.arm or not study)]:
-            warnings.append(f"{reference} has no condition to compare with {listing(alone)}.")
+    paired = {row for pair in pairs for row in pair}
+    alone = [row.name for row in section.rows if row not in paired and (row.arm or not study)]
+    if reference is not None and alone:
+        warnings.append(f"With reference={reference}, nothing is compared with {listing(alone)}.")
     return Analysis(section, comparisons, unlike, warnings)

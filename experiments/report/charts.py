@@ -19,11 +19,13 @@ from experiments.report.figures import STYLE, wrap
 from experiments.report.sections import Section
 from experiments.report.statistics import Estimate
 
+type Styles = dict[str, dict[str, Any]]  # of lines, by their name in the legend
+
 WIDTH = 7.0  # inches: a paper's line
 PANELS = 3  # side by side
 BLUE, GREY, ORANGE = "#0b5cad", "#7d8590", "#d9730d"
 DOT: dict[str, Any] = {"marker": "o", "ms": 4.5, "lw": 1.3}
-MARKS: dict[str, dict[str, Any]] = {
+MARKS: Styles = {
     "mean and 95% interval": DOT | {"color": BLUE},
     "one seed: this checkpoint only": DOT | {"color": BLUE, "mfc": "white", "lw": 0.6},
     "a seed": {"marker": "|", "ms": 7, "lw": 0, "color": GREY},
@@ -133,7 +135,7 @@ def plot_tasks(section: Section, tasks: Sequence[tuple[str, str]], numbered: boo
     )
     one_split = len({split for split, _ in tasks}) == 1
     labels = [wrap(task if one_split else f"{split}: {task}", 90) for split, task in tasks]
-    names = [wrap(row.name, 36) for row in rows]
+    names = [wrap(row.name, 26) for row in rows]
     margin = 0.06 * max(len(line) for label in labels for line in label.splitlines())
     foot = 0.045 * max(len(line) for name in names for line in name.splitlines())
     width = margin + 1.5 + len(rows) * (0.5 if len(rows) <= 8 else 0.3)
@@ -169,8 +171,8 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
     # Only shares of the data are to scale: rates and counts are mostly swept in multiples.
     places = {v: float(v) if key == PERCENT and numeric else float(n) for n, v in enumerate(values)}
     step = np.diff(list(places.values())).min() * min(0.2 / len(series), 0.05)  # against overlap
-    figure, panels = _panels(splits, 2.6)
-    styles = {name: _style(number) | {"ms": 4} for number, name in enumerate(series)}
+    figure, panels = _panels(splits, 2.8 if len(splits) == 1 else 2)
+    styles: Styles = {name: _style(number) | {"ms": 4} for number, name in enumerate(series)}
     styles = {
         name: style | {"ls": style["ls"] if numeric else ""} for name, style in styles.items()
     }
@@ -194,7 +196,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
         axes.set_xticks(list(places.values()), [wrap(value, 20) for value in values], **slant)
         axes.set_xlabel("training data (%)" if key == PERCENT else wrap(key))
         axes.tick_params(labelbottom=True)
-        axes.margins(x=0.1)
+        axes.margins(x=0.5 / len(values) if numeric else 1 / len(values))
         axes.grid(axis="y", color="#e6e9ed")
     for axes in list(panels.values())[:: _across(len(panels))]:
         axes.set_ylabel(section.measure)
@@ -207,7 +209,7 @@ def plot_losses(curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     """A colour for each condition, and a line for each of its runs."""
     figure = Figure(figsize=(WIDTH, 3))
     axes = figure.subplots()
-    styles = {
+    styles: Styles = {
         name: _style(number) | {"marker": "", "lw": 0.9} for number, name in enumerate(curves)
     }
     for name, runs in curves.items():
@@ -245,7 +247,7 @@ def _style(number: int) -> dict[str, Any]:
     return {"color": f"C{number % 10}", "marker": "os^vP*Xph"[number % 9], "ls": dashes, "lw": 1.2}
 
 
-def _legend(figure: Figure, styles: Mapping[str, dict[str, Any]]) -> None:
+def _legend(figure: Figure, styles: Styles) -> None:
     labels = [wrap(name, 100) for name in styles]
     if labels:
         across = max(1, min(4, 110 // (max(map(len, labels)) + 8)))

@@ -10,8 +10,8 @@ LATEX = {
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # they would be arguments of the line break above
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}", '"': r"\texttt{\char34}", "-": "-{}",
-    "−": "$-$", "–": "--", "†": r"\dag{}", "‡": r"\ddag{}",
+    "'": "'{}", '"': r"\texttt{\char34}", "-": "-{}",
+    "−": "$-$", "–": "--", "†": r"$^\dagger$", "‡": r"$^\ddagger$",
 }  # fmt: skip
 
 
@@ -58,7 +58,7 @@ def latex_table(table: Table) -> str:
         lines += [
             r"\begin{table}[htbp]",
             r"\centering\small",
-            rf"\caption{{{latex(table.caption) if start == 0 else 'Continued.'}}}",
+            rf"\caption{{{latex(table.caption) if start == 0 else 'Continued.'}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
             r"\toprule",

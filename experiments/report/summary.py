@@ -78,7 +78,7 @@ class Score:
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        return self.sample and interval(self.sample)
+        return interval(self.sample) if self.sample else None
 
     @property
     def by_seed(self) -> dict[int, float]:

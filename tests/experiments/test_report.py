@@ -214,7 +214,7 @@ def test_a_reference_is_matched_by_variant(report, tmp_path):
         found = sheet(tmp_path, "comparisons")
         return [[row[side][0] + row[side][-3:-1] for side in "ab"] for row in found]
 
-    assert "x has no condition to compare with y (data.percent=75), z" in report("x")
+    assert "nothing is compared with y (data.percent=75), z" in report("x")
     assert pairs() == [["y25", "x25"], ["y50", "x50"]]
     assert "also differ in data.percent" in report("z")
     assert [b for _, b in pairs()] == ["z10"] * 5
