@@ -190,7 +190,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
                     axes.plot(x, theirs, **MARKS[REPORTED] | {"color": colour})
                     keys[REPORTED] = MARKS[REPORTED] | {"color": GREY}
                 if isfinite(y) and len(row.scores[split].seeds) == 1:
-                    axes.plot(x, y, **styles[name] | {"mfc": "white"})
+                    axes.plot(x, y, mfc="white", **styles[name])
                     keys[ALONE] = MARKS[ALONE] | {"color": GREY}
         slant: dict[str, Any] = {} if numeric else {"rotation": 25, "ha": "right"}
         axes.set_xticks(list(places.values()), [wrap(value, 20) for value in values], **slant)
@@ -214,7 +214,8 @@ def plot_losses(curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     }
     for name, runs in curves.items():
         for points in runs:
-            axes.plot(*points.T, **styles[name] | {"marker": "." if len(points) < 10 else ""})
+            [line] = axes.plot(*points.T, **styles[name])
+            line.set_marker("." if len(points) < 10 else "")
     axes.set(xlabel="update", ylabel="flow-matching loss")
     if all((points[:, 1] > 0).all() for runs in curves.values() for points in runs):
         axes.set_yscale("log")

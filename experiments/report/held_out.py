@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from math import isfinite
 from pathlib import Path
 
+from experiments.files import digest
 from experiments.records import FORMAT_VERSION, REQUIRED, Record
-from experiments.report.conditions import Condition, under
+from experiments.report.conditions import Condition
 from experiments.report.statistics import Sample
 from experiments.report.summary import Origin, Score, conflict
 from octap.errors import naming, require
@@ -31,16 +32,12 @@ def _read(file: Path) -> Record:
     with naming(f"{file} is damaged", (KeyError, TypeError, ValueError)):
         for key in ("benchmark", "backbone", "variant", "seed", "split"):
             require(isinstance(record[key], REQUIRED[key]), f"its '{key}' is of the wrong type")
-        # The data and the share that was held out decide which episodes those were.
-        deciding = {
-            key: value
-            for key, value in Condition.of(record).settings.items()
-            if key == "data" or under(key, "benchmark.holdout", "eval.control", "eval.seed")
-        }
+        settings = Condition.of(record).settings
+        asked = [settings.get(key) for key in ("data", "eval.control", "eval.seed")]
         return record | {
             "error_percent": float(record["error_percent"]),
             "episodes": int(record["episodes"]),
-            "protocol": str([record["episodes"], record["steps"], sorted(deciding.items())]),
+            "protocol": digest([record.get("held_out"), record["steps"], asked])[:16],
             "mean_absolute_error": [(str(n), float(e)) for n, e in record["mean_absolute_error"]],
         }
 

@@ -4,7 +4,7 @@ import re
 
 from experiments.report.tables import Cell, Table
 
-PAGE = 22  # rows that fit a page, at two lines each
+PAGE = 18  # rows that fit a page, at two lines each
 LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # they would be arguments of the line break above
@@ -68,6 +68,7 @@ def latex_table(table: Table) -> str:
         for name, cells in table.rows[start : start + PAGE]:
             lines.append(line(latex(name), *map(cell, cells)))
             if any(each.note for each in cells):
-                lines.append(line("", *(rf"{{\scriptsize {latex(each.note)}}}" for each in cells)))
+                notes = (rf"{{\scriptsize {latex(each.note)}}}" for each in cells)
+                lines.append(line("", *notes) + "[4pt]")
         lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"

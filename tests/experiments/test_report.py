@@ -379,6 +379,10 @@ def test_held_out_errors_are_reported_and_compared(tmp_path):
     assert "| grip | 0.21 | 1.37 |" in (tmp_path / "report" / "report.md").read_text()
     text = (tmp_path / "report" / "index.html").read_text()
     assert "held_out.png" in text and "Not evaluated" not in text and not sheet(tmp_path, "summary")
+    for path in tmp_path.glob("y/*/eval/default/held_out.json"):
+        write_json(path, json.loads(path.read_text()) | {"held_out": {"other": [1, 2, 3, 4]}})
+    page.report(tmp_path)
+    assert column(tmp_path, "verdicts", "verdict") == ["no verdict: different episode lists"]
 
 
 def test_a_whole_report_opens_offline_and_leaves_nothing_stale(tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def test_equal_methods_seldom_differ_from_their_records():
 @pytest.mark.parametrize("spread", [0.008, 0.022])
 def test_a_gap_of_five_run_sds_is_found(spread):
     rng = np.random.default_rng(0)
-    gap = 5 * np.hypot(spread, np.sqrt(0.25 / 1200))  # a run's score has its episodes' noise too
+    gap = 5 * np.hypot(spread, np.sqrt(0.222 / 1200))  # a run's score has its episodes' noise too
     studies = (simulate(rng, [0.4, 0.4 + gap], spread) for _ in range(STUDIES))
     found = np.mean([c.real and c.gap.value < 0 for scores in studies for c in judge(scores)])
     print(f"found {found:.1%}")
