@@ -44,9 +44,8 @@ def read_layout(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
 
 def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     files = ["meta/tasks.jsonl", "meta/episodes.jsonl"]
-    for name in files:
-        require((root / name).is_file(), f"{name} is missing")
-    tasks, listed = (read_lines(root / name) for name in files)
+    tasks = _lines(root, files[0], ("task_index", "task"))
+    listed = _lines(root, files[1], ("episode_index", "length"))
     episodes = []
     for row in listed:
         number = row["episode_index"]
@@ -55,6 +54,15 @@ def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
         table = info["data_path"].format(**place)
         episodes.append(Entry(number, row["length"], table, own, row.get("remarks")))
     return Layout(episodes, {row["task_index"]: row["task"] for row in tasks}, files)
+
+
+def _lines(root: Path, name: str, keys: tuple[str, ...]) -> list[dict[str, Any]]:
+    require((root / name).is_file(), f"{name} is missing")
+    rows = read_lines(root / name)
+    for number, row in enumerate(rows, 1):
+        whole = isinstance(row, dict) and all(key in row for key in keys)
+        require(whole, f"entry {number} of {name} must have {' and '.join(keys)}")
+    return rows
 
 
 def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:

@@ -162,6 +162,18 @@ def test_videos_are_closed_without_the_garbage_collector(clean, tmp_path):
         gc.enable()
 
 
+def test_an_episode_can_be_dropped_from_the_list(root):
+    listed = root / "meta" / "episodes.jsonl"
+    listed.write_bytes(listed.read_bytes().partition(b"\n")[2])
+    made.edit_json(root / "meta/info.json", lambda info: info.update(total_episodes=2))
+    stored = LeRobotDemonstrations(root)
+    assert np.array_equal(stored.trajectory(1).actions, EPISODES[2].actions)
+    assert made.numbers_in(stored.images(1, 5)["front"]) == (2, 5)
+    listed.write_bytes(listed.read_bytes().replace(b'"length": 12', b'"size": 12'))
+    with pytest.raises(OctapError, match=r"entry 2 of meta/episodes.jsonl must have .* length"):
+        LeRobotDemonstrations(root)
+
+
 def test_a_depth_map_is_not_taken_for_a_camera(root):
     depth = {"info": {"video.is_depth_map": True}}
     made.edit_json(
