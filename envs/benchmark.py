@@ -70,6 +70,14 @@ class SimulatedBenchmark(Benchmark):
     fps: ClassVar[int]  # of its videos
     has_wrong_instructions: ClassVar[bool] = False
 
+    def published(self) -> Provenance:
+        """What its whole dataset holds, for planning without it."""
+        return Provenance(list(self.tasks), False)
+
+    def scene_kinds(self, split: str, trained: Provenance) -> int:
+        """In how many kinds of scene each of a split's tasks is played."""
+        return 1
+
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:
         """The tasks of a split, for a run that trained on these."""
         return trained.tasks

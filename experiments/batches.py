@@ -1,7 +1,7 @@
 """The batches of a run.
 
 What an update sees is a pure function of the seed and the update's number. So a resumed run,
-another number of loader workers and another micro-batch size all see the same data and noise.
+another number of ranks or loaders and another micro-batch size all see the same data and noise.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from backbones.base import Prepare
 from backbones.taps import Taps
 from experiments.config import TrainConfig
 from experiments.dataset import Samples
+from experiments.ranks import Ranks
 from policy.head import draw_times
 from policy.policy import Batch
 
@@ -27,17 +28,17 @@ class Stream(IntEnum):
     ORDER, NOISE, JITTER, DROPOUT, BACKBONE, VIEW = range(6)
 
 
-def generator(seed: int, stream: Stream, position: int) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, position])
+def generator(seed: int, stream: Stream, position: int, rank: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, position, rank])
 
 
-def seed_torch(seed: int, stream: Stream, position: int) -> None:
-    torch.manual_seed(int(generator(seed, stream, position).integers(2**63)))
+def seed_torch(seed: int, stream: Stream, position: int, rank: int = 0) -> None:
+    torch.manual_seed(int(generator(seed, stream, position, rank).integers(2**63)))
 
 
 @dataclass
 class Batches:
-    """Maps an update's number to its micro-batches."""
+    """Maps an update's number to this rank's micro-batches."""
 
     samples: Samples
     prepare: Prepare
@@ -46,12 +47,12 @@ class Batches:
     train: TrainConfig
     horizon: int
     seed: int
+    ranks: Ranks = field(default_factory=Ranks)
     order: tuple[int, np.ndarray] | None = field(default=None, init=False)
 
     @property
     def parts(self) -> int:
-        """Micro-batches to an update."""
-        return -(-self.train.batch_size // self.train.micro_batch_size)
+        return self.train.parts(self.ranks.count)
 
     def valid_steps(self, update: int) -> int:
         """Over the whole update: the loss's denominator, however the batch is divided."""
@@ -61,8 +62,8 @@ class Batches:
     def __call__(self, number: int) -> Batch:
         """Micro-batch `number`, counted from the start of the run."""
         update, part = divmod(number, self.parts)
-        size = self.train.micro_batch_size
-        positions = self._positions(update)[part * size : (part + 1) * size]
+        shares = np.array_split(self._positions(update), self.parts * self.ranks.count)
+        positions = shares[part * self.ranks.count + self.ranks.number].tolist()
         indices = [self._sample_at(position) for position in positions]
         state, actions, valid = self.samples.chunks(indices, self.horizon)
         rngs = [generator(self.seed, Stream.NOISE, position) for position in positions]
@@ -84,7 +85,7 @@ class Batches:
             )
         return int(self.order[1][place])
 
-    def _prepared(self, indices: list[int], positions: range) -> dict[str, Tensor]:
+    def _prepared(self, indices: list[int], positions: list[int]) -> dict[str, Tensor]:
         rngs = [generator(self.seed, Stream.VIEW, p) for p in positions] if self.jitter else None
         images, instructions = self.samples.observe(indices, rngs)
         if self.jitter:

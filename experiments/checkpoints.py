@@ -1,58 +1,94 @@
-"""Checkpoints in safetensors and JSON, since accelerate's own are pickles.
+"""Checkpoints in safetensors and JSON, since accelerate's and torch's own are pickles.
 
-They hold no generator state: every random draw follows from the seed and the update's number.
+They hold whole tensors, so any number of ranks can resume one. They hold no generator state:
+every random draw follows from the seed and the update's number.
 """
 
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.optim import Optimizer
 
+from experiments.parallel import shard_like
+from experiments.ranks import Ranks
+from octap.errors import naming, require
 from octap.formats import read_versioned, staged, write_json
 from policy import storage
 from policy.policy import Policy
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
+POSITION, MOMENTS = "checkpoint.json", "optimiser.safetensors"
 
 
 @dataclass
 class Position:
     update: int = 0  # updates done
     losses: list[float] = field(default_factory=list)  # since the last logged line
+    skipped: list[int] = field(default_factory=list)  # updates that were not finite
 
 
-def save_checkpoint(run: Path, policy: Policy, optimiser: Optimizer, position: Position) -> None:
-    older = _saved(run)
+def require_finite(weights: dict[str, Tensor]) -> None:
+    for name, value in weights.items():
+        require(value.isfinite().all(), f"{name} has overflowed; lower train.lr in a new run")
+
+
+def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ranks: Ranks) -> None:
+    """Every rank calls this. Older checkpoints go only once the new one is whole."""
     names: dict[Tensor, str] = {parameter: name for name, parameter in policy.named_parameters()}
-    moments = {
+    weights = ranks.gather(policy.own_weights())
+    moments = ranks.gather({
         f"{names[parameter]}/{key}": value
         for parameter, state in optimiser.state.items()
         for key, value in state.items()
-    }
-    with staged(run / FOLDER / f"{position.update:09d}") as draft:
-        write_json(
-            draft / "checkpoint.json", {"format_version": FORMAT_VERSION, **asdict(position)}
-        )
-        policy.save_weights(draft)
-        save_file(moments, draft / "optimiser.safetensors")
-    for folder in older:
-        shutil.rmtree(folder)
+    })  # fmt: skip
+
+    def write() -> None:
+        require_finite(weights)
+        older = _saved(run)
+        for unfinished in (run / FOLDER).glob(".*.partial"):  # that a kill left
+            shutil.rmtree(unfinished)
+        with (
+            naming(f"cannot save a checkpoint in {run}", (OSError, SafetensorError)),
+            staged(run / FOLDER / f"{position.update:09d}") as draft,
+        ):
+            write_json(draft / POSITION, {"format_version": FORMAT_VERSION, **asdict(position)})
+            save_file(weights, draft / storage.WEIGHTS)
+            save_file(moments, draft / MOMENTS)
+        for folder in older:
+            shutil.rmtree(folder)
+
+    ranks.first(write)
 
 
-def restore_checkpoint(run: Path, policy: Policy, optimiser: Optimizer) -> Position:
-    """Loads the newest checkpoint, if there is one."""
-    if not (saved := _saved(run)):
-        return Position()
-    position = Position(**read_versioned(saved[-1] / "checkpoint.json", FORMAT_VERSION))
-    policy.load_weights(saved[-1])
-    for label, value in storage.read_tensors(saved[-1] / "optimiser.safetensors").items():
-        name, key = label.split("/")
-        optimiser.state[policy.get_parameter(name)][key] = value.to(policy.device, copy=True)
+def newest_position(run: Path) -> Position:
+    for folder in _saved(run)[-1:]:
+        stored = read_versioned(folder / POSITION, FORMAT_VERSION)
+        with naming(f"{folder / POSITION} is damaged", (TypeError,)):
+            position = Position(**stored)
+            require(f"{position.update:09}" == folder.name, "it names another update")
+        return position
+    return Position()
+
+
+def restore_weights(run: Path, policy: Policy) -> Position:
+    """From the newest checkpoint, if there is one. This comes before the policy is sharded."""
+    position = newest_position(run)
+    for folder in _saved(run)[-1:]:
+        policy.load_weights(folder)
     return position
+
+
+def restore_optimiser(run: Path, policy: Policy, optimiser: Optimizer) -> None:
+    for folder in _saved(run)[-1:]:
+        for label, value in storage.read_tensors(folder / MOMENTS).items():
+            name, key = label.split("/")
+            weight = policy.get_parameter(name)
+            optimiser.state[weight][key] = shard_like(value, weight)
 
 
 def _saved(run: Path) -> list[Path]:

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from experiments.stopping import Stopped, stop_with_launcher
 from octap.errors import OctapError, require
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ COMMANDS = {
     "collect": ("out=DATA", "record the scripted expert on tabletop, as a LeRobot dataset"),
     "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
     "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
+    "plan": ("study=NAME|FILE", "list a study's runs, their cost and the gap that they can detect"),
+    "study": ("study=NAME|FILE out=FOLDER", "train, evaluate and report a whole study, or resume"),
     "report": (
         "FOLDER [reference=BACKBONE]",
         "turn every episodes.jsonl under a folder into FOLDER/report",
@@ -43,14 +47,15 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    stop_with_launcher()
     try:
         _dispatch(argv)
     except (OctapError, OSError) as error:
         print(f"octap: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("octap: stopped. Run the same command to carry on.", file=sys.stderr)
-        return 130
+        return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
 
 
@@ -77,10 +82,30 @@ def _dispatch(argv: list[str]) -> None:
         _print_help(line.command, options)
     elif options:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
-        for job in options.jobs(line.arguments, line.multirun):
-            _run(options, job)
+        if line.command in ("study", "plan"):
+            _study(options, line.arguments)
+        else:
+            from experiments.launch.sweep import sweep
+
+            sweep(options, line.arguments, line.multirun, _run)
     else:
         _report(line.arguments)
+
+
+def _study(options: "Options", arguments: list[str]) -> None:
+    own = [text for text in arguments if text.partition("=")[0] in options.types]
+    [job] = options.jobs(own)
+    from experiments.study.design import Design
+
+    design = Design(job.config, [text for text in arguments if text not in own], options.config_dir)
+    if options.command == "plan":
+        from experiments.study.plan import plan
+
+        plan(design, job.config)
+    else:
+        from experiments.study.run import run_study
+
+        run_study(design)
 
 
 def _report(arguments: list[str]) -> None:
@@ -141,6 +166,12 @@ def _print_help(command: str, options: "Options | None") -> None:
         return
     print("\n  -m                sweep over comma-separated values")
     print("  --config-dir DIR  look for your own group files, such as DIR/backbone/mine.yaml\n")
+    if command in ("study", "plan"):
+        studies = sorted(file.stem for f in options.folders for file in f.glob("study/*.yaml"))
+        print(f"  study={'|'.join(studies)}\n  Options of collect, train and eval go to every run.")
+    if command in ("train", "eval", "study", "plan"):
+        print("  hydra/launcher=basic|joblib|submitit_slurm, with its hydra.launcher.* options")
+        print("  processes=N  to spread each run over N of this machine's GPUs")
     print(*(f"  {group}={'|'.join(names)}" for group, names in options.groups.items()), sep="\n")
     print("\nOptions, with their defaults:")
     for key, value in options.defaults().items():

@@ -38,7 +38,8 @@ def chosen(what: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
 
 def usable_cores() -> int:
     # A cluster job may be confined to a few of its node's cores.
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun's share
 
 
 def _at_least(section: str, config: object, **least: float) -> None:
@@ -117,8 +118,24 @@ class TrainConfig:
     log_every: int
     workers: int
     precision: str = "auto"
+    parallel: str = "ddp"
+    trackers: list[str] = field(default_factory=list)
+    project: str = "octap"
+
+    def parts(self, ranks: int) -> int:
+        """Micro-batches that each rank accumulates for an update."""
+        parts = -(-self.batch_size // (self.micro_batch_size * ranks))
+        require(
+            parts * ranks <= self.batch_size,
+            f"train.batch_size={self.batch_size} cannot give {ranks} processes {parts} "
+            f"micro-batches each; make it a multiple of {ranks}",
+        )
+        return parts
 
     def __post_init__(self) -> None:
+        require_known("train.parallel", self.parallel, ("ddp", "fsdp"))
+        for name in self.trackers:
+            require_known("tracker", name, ("tensorboard", "wandb"))
         _at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)
         _at_least("train.", self, checkpoint_every=1, log_every=1, workers=0)
         _at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
@@ -206,6 +223,31 @@ class EvalCommand(PrintsTable):
     run: str = ""
     data: DataPlace = field(default_factory=DataPlace)
     cache: CacheConfig = field(default_factory=CacheConfig)
+
+
+@dataclass
+class StudyCommand:
+    study: str = ""
+    out: str = ""
+    backbones: list[str] | None = None
+    seeds: list[str] | None = None
+    reference: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.seeds != [] != self.backbones, "a study needs a backbone and a seed")
+
+
+@dataclass
+class PlanCommand(StudyCommand, PrintsTable):
+    trial: bool = False
+    rate: float | None = None
+    eval_rate: float | None = None
+    run_sd: float = 2
+
+    def __post_init__(self) -> None:
+        StudyCommand.__post_init__(self)
+        PrintsTable.__post_init__(self)
+        _at_least("", self, rate=1e-6, eval_rate=1e-6, run_sd=0)
 
 
 @dataclass

@@ -14,7 +14,8 @@ from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCo
 from experiments.episode_plan import plan_tasks
 from experiments.evaluate import evaluate
 from experiments.report.page import report
-from experiments.train import earlier_run, train
+from experiments.runs import earlier_run
+from experiments.train import train
 from octap.console import say
 from octap.errors import OctapError
 

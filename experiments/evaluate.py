@@ -7,19 +7,19 @@ from typing import Any
 
 from backbones import hardware
 from envs.benchmark import Episode, SimulatedBenchmark
-from envs.registry import get_benchmark
 from envs.video import write_video
-from envs.workers import ATTEMPTS, start_workers
-from experiments.config import EvalCommand, EvalConfig, chosen, usable_cores
-from experiments.episode_plan import installation, plan_episodes, plan_tasks, protocol
-from experiments.files import exclusive, find_files, short_name
+from envs.workers import ATTEMPTS
+from experiments.config import EvalCommand
+from experiments.episode_plan import plan_episodes, protocol
+from experiments.evaluation import Evaluation, place
 from experiments.held_out import held_out_error
+from experiments.ranks import Ranks
 from experiments.records import FORMAT_VERSION, RECORDS, Record, read_records
 from experiments.report.summary import as_row, summarise
-from experiments.rollouts import Rollout, play
-from experiments.runs import Run, bearing, digest_policy, find_runs, label
+from experiments.rollouts import Rollout, play, simulators
+from experiments.runs import digest_policy, finished_runs
 from octap.console import print_table, progress, say
-from octap.errors import require
+from octap.errors import OctapError, require, require_no_failures
 from octap.formats import append_line, staged, write_lines
 from policy.policy import Policy
 
@@ -29,23 +29,24 @@ type Row = dict[str, Any]
 
 
 def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
-    """Evaluates a run, or every run under a folder."""
-    top = Path(command.run)
-    runs = find_runs(top)
-    require(runs, f"{top} is not a training run, and holds none")
-    for place in runs:
-        require(
-            (place / "policy").is_dir(),
-            f"{place} has not finished training; repeat its `octap train` command",
-        )
-    rows, errors = [], list[Record]()
-    for place in runs:
-        name = {} if place == top else {"run": str(place.relative_to(top))}
-        scores, failed = evaluate_run(replace(command, run=str(place)), changes)
-        rows += [name | row for row in scores]
-        errors += failed
-    print_table(rows, command.format)
-    require_no_errors(errors)
+    """Evaluates a run, or every run under a folder. Under torchrun, each rank takes a shard."""
+    top, ranks = Path(command.run), Ranks.here()
+    if ranks.count > 1:
+        require(command.eval.shard is None, "each rank takes a shard itself; leave out eval.shard")
+        own = replace(command.eval, shard=f"{ranks.number + 1}/{ranks.count}")
+        command = replace(command, eval=own, device=str(ranks.device(command.device)))
+    runs, rows, failures = finished_runs(top), list[Row](), {}
+    for folder in runs:
+        name = {} if folder == top else {"run": str(folder.relative_to(top))}
+        try:
+            scores, errors = evaluate_run(replace(command, run=str(folder)), changes, ranks)
+            rows += [name | row for row in scores]
+            require_no_errors(errors)
+        except OctapError as error:
+            failures[str(folder)] = str(error)
+    if rows:
+        print_table(rows, command.format)
+    require_no_failures(failures, len(runs))
 
 
 def require_no_errors(errors: list[Record]) -> None:
@@ -53,65 +54,44 @@ def require_no_errors(errors: list[Record]) -> None:
         require(
             False,
             f"{len(errors)} episodes failed {ATTEMPTS} times, so their splits have no score. The "
-            "same command tries them again. In episode {episode} of {task}, {error}".format(
-                **record
-            ),
+            f"same command tries them again. In episode {record['episode']} of {record['task']}, "
+            f"{record['error']}",
         )
 
 
-def evaluate_run(command: EvalCommand, changes: dict[str, Any]) -> tuple[list[Row], list[Record]]:
-    """A row for each split, and the records of episodes that could not be played.
-
-    Each choice of settings has its own folder and variant, so that two never pool.
-    """
-    run_folder = Path(command.run)
-    run = Run.read(run_folder)
+def evaluate_run(
+    command: EvalCommand, changes: dict[str, Any], ranks: Ranks
+) -> tuple[list[Row], list[Record]]:
+    """A row for each split, and the records of episodes that could not be played."""
+    evaluation, policy = Evaluation(command, changes), Path(command.run, "policy")
+    run, benchmark = evaluation.run, evaluation.benchmark
     require(
-        digest_policy(run_folder / "policy") == run.policy,
-        f"{run_folder / 'policy'} was changed after training, and is no longer this run's",
+        digest_policy(policy) == run.policy,
+        f"{policy} was changed after training, and is no longer this run's",
     )
+    command = replace(command, eval=evaluation.config)
     dtype = hardware.pick_dtype(command.eval.precision, hardware.pick_device(command.device))
-    benchmark, changes = get_benchmark(run.section("benchmark")), bearing(changes)
-    if isinstance(benchmark, SimulatedBenchmark):
-        command = replace(command, eval=_plainest(command.eval, benchmark, run))
-        for key in ("tasks", "episodes", "execute"):
-            changes[f"eval.{key}"] = getattr(command.eval, key)
-    changes = {key: value for key, value in changes.items() if value is not None}
-    folder = run_folder / "eval" / short_name(label(changes).replace("eval.", "") or "default")
     identity = {
         "format_version": FORMAT_VERSION,
         "benchmark": benchmark.name,
         "backbone": run.settings["backbone.name"],
-        "variant": ",".join(filter(None, [run.variant, label(changes)])),
+        "variant": evaluation.variant,
         "seed": run.settings["seed"],
         "training": run.training,
         "weights": run.policy,
         "precision": [run.precision, str(dtype).removeprefix("torch.")],
     }
     if isinstance(benchmark, SimulatedBenchmark):
-        return _closed_loop(command, benchmark, run, identity, folder)
-    return [held_out_error(command, run, identity, folder)], []
-
-
-def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> EvalConfig:
-    """Drops what only spells out a default, so that it names no variant of its own."""
-    horizon, whole = run.settings["policy.horizon"], replace(config, tasks=None)
-    require((config.execute or 1) <= horizon, f"eval.execute cannot exceed the horizon, {horizon}")
-    same = plan_tasks(benchmark, config, run.provenance) == plan_tasks(
-        benchmark, whole, run.provenance
-    )
-    return replace(
-        config,
-        tasks=None if same else chosen("task", config.tasks or (), benchmark.tasks),
-        episodes=None if config.episodes == benchmark.episodes else config.episodes,
-        execute=None if config.execute == horizon else config.execute,
-    )
+        return _closed_loop(command, benchmark, evaluation, identity)
+    if ranks.count > 1:  # it is quick enough for one
+        command = replace(command, eval=replace(command.eval, shard=None))
+    return [held_out_error(command, run, identity, evaluation.folder)] if ranks.leads else [], []
 
 
 def _closed_loop(
-    command: EvalCommand, benchmark: SimulatedBenchmark, run: Run, identity: Record, folder: Path
+    command: EvalCommand, benchmark: SimulatedBenchmark, evaluation: Evaluation, identity: Record
 ) -> tuple[list[Row], list[Record]]:
-    config = command.eval
+    config, run, folder = command.eval, evaluation.run, evaluation.folder
     plan = plan_episodes(benchmark, config, run.provenance)
     if run.randomised and "clean2random" in benchmark.splits and config.splits is None:
         say("Leaving out clean2random: this run trained on randomised scenes.")
@@ -121,32 +101,25 @@ def _closed_loop(
         for split, listed in plan.items()
     }
     number, shards = config.share
-    own = folder / f"shard-{number}-of-{shards}" if shards > 1 else folder
     mine = [episode for listed in plan.values() for episode in listed][number - 1 :: shards]
-    with exclusive(own / ".lock", own):
-        records = _earlier_records(folder, common)
-        done = {(r["split"], r["task"], r["episode"]) for r in records if not r.get("error")}
-        todo = [e for e in mine if (e.split, e.task, e.index) not in done]
+    with evaluation.claim() as own:
+        records = _earlier_records(evaluation, common)
+        done = {place(record) for record in records if not record.get("error")}
+        todo = {key: e for e in mine if (key := (e.split, e.task, e.index)) not in done}
         played: list[Record] = []
         if todo:
-            again = {(e.split, e.task, e.index) for e in todo}
-            kept = [
-                r
-                for r in read_records(own / RECORDS)
-                if (r["split"], r["task"], r["episode"]) not in again
-            ]
+            kept = [record for record in read_records(own / RECORDS) if place(record) not in todo]
             write_lines(own / RECORDS, kept)  # less errors, and a line that a kill cut off
             for split, listed in plan.items():
                 write_lines(own / "scenes" / f"{split}.jsonl", map(asdict, listed))
-            played = _play(command, benchmark, todo, common, records, own)
+            played = _play(command, benchmark, list(todo.values()), common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
-    scores = summarise(r for r in _earlier_records(folder, common) if r["split"] in plan)
+    scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in played if record.get("error")]
 
 
-def _earlier_records(folder: Path, common: dict[str, Record]) -> list[Record]:
-    """Those of every shard."""
-    records = [record for file in find_files(folder, RECORDS) for record in read_records(file)]
+def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[Record]:
+    records, folder = evaluation.records(), evaluation.folder
     for record in records:
         differing = [k for k, v in common.get(record["split"], {}).items() if record.get(k) != v]
         require(
@@ -167,14 +140,10 @@ def _play(
     """Adds each episode's record to the file as it ends."""
     config, records = command.eval, []
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
-    spec = benchmark.simulator(policy.embodiment.describe(), installation(config))
-    processes = min(
-        config.workers or min((1 + spec.quick) * usable_cores(), spec.workers), len(episodes)
-    )
     filmed = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
     works = any(not record.get("error") for record in earlier)
     with (
-        start_workers(replace(spec, patience=config.timeout), processes) as workers,
+        simulators(policy, benchmark, config, len(episodes)) as workers,
         progress("Evaluating", len(episodes)) as bar,
     ):
         for rollout in play(policy, workers, episodes, config.control, config.execute):

@@ -1,6 +1,7 @@
 """Finding, locking and digesting files."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -37,6 +38,11 @@ def short_name(name: str) -> str:
     )
 
 
+def safe_name(name: str) -> str:
+    """A user's name for something, as one folder's."""
+    return short_name(re.sub(r"[^\w .+=-]|^\.", lambda found: f"~{ord(found[0]):x}", name))
+
+
 def find_files(folder: Path, name: str) -> list[Path]:
     """Every file of that name under `folder`, through links too, and each only once."""
     found, visited = [], set()
@@ -51,9 +57,9 @@ def find_files(folder: Path, name: str) -> list[Path]:
 
 
 @contextmanager
-def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
+def exclusive(lock_file: Path, what: Path, patience: float = 0) -> Iterator[None]:
     try:
-        lock = FileLock(lock_file).acquire(blocking=False)
+        lock = FileLock(lock_file).acquire(timeout=patience)
     except Timeout as error:
         raise OctapError(f"another Octap process is writing to {what}") from error
     with lock:

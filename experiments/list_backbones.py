@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from backbones.base import Outline
 from backbones.config import BackboneConfig
 from backbones.registry import family
 from backbones.taps import tap_blocks
@@ -21,11 +22,17 @@ def list_backbones(command: PrintsTable, config_dir: Path | None) -> None:
     print_table(rows, command.format)
 
 
+def outline(config: BackboneConfig, card: dict[str, Any]) -> Outline | None:
+    if "architecture" not in card:
+        return None
+    with torch.device("meta"):
+        return family(config.family).outline(card["architecture"])
+
+
 def _facts(config: BackboneConfig, card: dict[str, Any]) -> dict[str, Any]:
     facts: dict[str, Any] = dict.fromkeys(("layers", "width", "taps", "parameters"))
-    if "architecture" in card:
-        with torch.device("meta"):
-            model, depth, width = family(config.family).outline(card["architecture"])
+    if found := outline(config, card):
+        model, depth, width = found
         groups = tap_blocks(depth, config.taps, config.tap_choice)
         facts = {
             "layers": depth,

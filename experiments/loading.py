@@ -1,6 +1,6 @@
 """Work done ahead in loader processes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,12 @@ from experiments.config import usable_cores
 from octap.errors import OctapError
 
 
-def load_ahead[K, T](make: Callable[[K], T], keys: Iterable[K], workers: int) -> Iterator[T]:
+def load_ahead[K, T](
+    make: Callable[[K], T],
+    keys: Iterable[K],
+    workers: int,
+    on_start: Callable[[int], None] | None = None,
+) -> Generator[T]:
     """`make(key)` for each key in order, computed ahead in `workers` processes."""
     dataset: Any = _Guarded(make)
     loader = DataLoader(
@@ -20,6 +25,7 @@ def load_ahead[K, T](make: Callable[[K], T], keys: Iterable[K], workers: int) ->
         sampler=keys,
         collate_fn=_unchanged,
         num_workers=min(workers, usable_cores() - 1),
+        worker_init_fn=on_start,
         generator=torch.Generator(),  # or it would draw from the stream that dropout uses
     )
     for item in loader:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import reduce
-from itertools import product
+from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import Any, get_args, get_origin
 from urllib.parse import quote
@@ -26,11 +27,14 @@ from experiments.config import (
     EvalCommand,
     GroundCommand,
     InspectCommand,
+    PlanCommand,
     PrintsTable,
     ServeCommand,
+    StudyCommand,
     TrainCommand,
     require_known,
 )
+from experiments.files import short_name
 from octap.errors import OctapError, require
 
 SCHEMAS = {
@@ -43,6 +47,8 @@ SCHEMAS = {
     "ground": GroundCommand,
     "inspect": InspectCommand,
     "serve": ServeCommand,
+    "study": StudyCommand,
+    "plan": PlanCommand,
 }
 GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
 REQUIRED = {
@@ -53,12 +59,16 @@ REQUIRED = {
     "ground": ["image", "out"],
     "inspect": ["data.root"],
     "serve": ["run"],
+    "study": ["study"],
+    "plan": ["study"],
 }
+MOST_RUNS = 10_000
 
 # Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
 PATHS = {
     "out",
     "run",
+    "study",
     "image",
     "data.root",
     "cache.dir",
@@ -69,7 +79,7 @@ PATHS = {
     "backbone.model.path",
     "backbone.text_model.path",
 }
-AS_TYPED = PATHS | {"backbone.name", "query", "token", "host"}
+AS_TYPED = PATHS | {"backbone.name", "query", "token", "host", "train.project"}
 FREE_FORM = "backbone.processor."
 
 # A setting that did nothing would still name a variant, and pass for an ablation.
@@ -84,6 +94,7 @@ IDLE = {
 class Job:
     config: Any  # one of SCHEMAS
     changes: dict[str, Any]  # the groups and settings that differ from the defaults
+    line: list[str]  # the arguments of `octap` that make it again. The last of a key counts.
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -136,6 +147,8 @@ class Options:
         require(
             multirun or not swept, f"{' and '.join(swept)}: add -m to sweep over several values"
         )
+        count = prod(map(len, choices.values()))
+        require(count <= MOST_RUNS, f"that is {count:,} runs, and a sweep may have {MOST_RUNS:,}")
         jobs = []
         for values in product(*choices.values()):
             given = dict(zip(choices, values, strict=True))
@@ -148,7 +161,8 @@ class Options:
                     {*swept, "backbone", "seed"} if self.command == "train" else {*swept} - {"seed"}
                 )
                 folder = ",".join(f"{key}={quote(given[key], safe='')}" for key in sorted(named))
-                job.config.out = str(Path(job.config.out) / folder)
+                job.config.out = str(Path(job.config.out) / short_name(folder))
+                job.line.append(f"out={job.config.out}")
         return jobs
 
     def card(self, backbone: str) -> dict[str, Any]:
@@ -185,7 +199,9 @@ class Options:
             raise OctapError(f"cannot read the value in '{argument}'") from error
         values = [value]
         if override.is_discrete_sweep():
-            values = [str(each) for each in override.sweep_iterator(Transformer.encode)]
+            swept = islice(override.sweep_iterator(Transformer.encode), MOST_RUNS + 1)
+            values = list(dict.fromkeys(map(str, swept)))
+            require(len(values) <= MOST_RUNS, f"{key} has over {MOST_RUNS:,} values")
         for name in values if key in self.groups else ():
             require_known(key, name, self.groups[key])
         return key, values
@@ -212,7 +228,9 @@ class Options:
         for key, (other, value) in IDLE.items():
             idle = key in changes and settings.get(other) == value
             require(not idle, f"{key} does nothing with {other}={value}")
-        return Job(config, changes)
+        own_files = [f"--config-dir={folder}" for folder in self.folders[1:]]
+        line = [self.command, *own_files, *(f"{key}={value}" for key, value in given.items())]
+        return Job(config, changes, line)
 
     def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         """The command's dataclass, and the file chosen in each group."""

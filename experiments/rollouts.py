@@ -1,13 +1,17 @@
 """Plays episodes in closed loop: simulators side by side, and one batch of inference for all."""
 
+import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from envs.benchmark import Episode
-from envs.workers import ATTEMPTS, SimulatorFault, Worker, wait_for_any
+from envs.benchmark import Episode, SimulatedBenchmark
+from envs.workers import ATTEMPTS, SimulatorFault, Worker, start_workers, wait_for_any
+from experiments.config import EvalConfig, usable_cores
+from experiments.episode_plan import installation
 from policy.policy import Observation, Policy
 
 
@@ -51,6 +55,14 @@ class Rollout:
             self.worker.restart()
             return None
         return np.asarray(replay["frames"]) if replay["success"] == self.status["success"] else None
+
+
+def simulators(
+    policy: Policy, benchmark: SimulatedBenchmark, config: EvalConfig, most: int = sys.maxsize
+) -> AbstractContextManager[list[Worker]]:
+    spec = benchmark.simulator(policy.embodiment.describe(), installation(config))
+    count = config.workers or min((1 + spec.quick) * usable_cores(), spec.workers)
+    return start_workers(replace(spec, patience=config.timeout), min(count, most))
 
 
 def play(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from envs.benchmark import Provenance
-from experiments.config import BenchmarkConfig
+from experiments.config import BenchmarkConfig, TrainCommand
 from experiments.files import digest, digest_files, find_files
 from experiments.options import flatten
 from octap.errors import OctapError, require
@@ -21,7 +21,8 @@ INCIDENTAL = {
     "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
     "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
     "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing", "eval.root",
-    "eval.seeds_dir", "eval.shard", "eval.timeout",
+    "eval.seeds_dir", "eval.shard", "eval.timeout", "train.parallel", "train.trackers",
+    "train.project",
 }  # fmt: skip
 
 
@@ -71,6 +72,17 @@ def find_runs(folder: Path) -> list[Path]:
     return [place for place in places if (place / METRICS).exists()]
 
 
+def finished_runs(folder: Path) -> list[Path]:
+    runs = find_runs(folder)
+    require(runs, f"{folder} is not a training run, and holds none")
+    for place in runs:
+        require(
+            (place / "policy").is_dir(),
+            f"{place} has not finished training; repeat its `octap train` command",
+        )
+    return runs
+
+
 def digest_policy(folder: Path) -> str:
     return digest_files([folder / "policy.json", folder / "model.safetensors"])[:16]
 
@@ -112,3 +124,16 @@ class Run:
 
     def write(self, folder: Path) -> None:
         write_json(folder / RUN_FILE, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+
+def earlier_run(command: TrainCommand) -> Run | None:
+    """The run already in the output folder, which must have the same settings."""
+    out = Path(command.out)
+    if not (out / RUN_FILE).exists():
+        require(
+            not any(out.glob("[!.]*")), f"{out} is not empty and is not a run; name a new folder"
+        )
+        return None
+    run = Run.read(out)
+    require_same(out, run.settings, bearing(asdict(command)))
+    return run

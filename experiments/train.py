@@ -1,6 +1,8 @@
 """`octap train`: one run, from a dataset to a policy folder."""
 
 import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -8,23 +10,35 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from safetensors import SafetensorError
 
 from backbones import hub
 from backbones.config import BackboneConfig
-from backbones.hardware import pick_device, pick_dtype
+from backbones.hardware import pick_dtype
 from backbones.registry import build_backbone
+from backbones.taps import Taps
 from envs.benchmark import Provenance
 from experiments import checkpoints
 from experiments.batches import Batches, Stream, seed_torch
 from experiments.config import TrainCommand
 from experiments.dataset import Dataset, Samples
 from experiments.files import digest_files, exclusive
-from experiments.runs import METRICS, RUN_FILE, Run, bearing, digest_policy, label, require_same
+from experiments.monitor import tracking
+from experiments.ranks import Ranks
+from experiments.runs import (
+    METRICS,
+    RUN_FILE,
+    Run,
+    bearing,
+    digest_policy,
+    earlier_run,
+    label,
+    require_same,
+)
 from experiments.tap_cache import cached_taps, read_instructions_ahead
 from experiments.train_loop import fit
 from octap.console import say
-from octap.errors import OctapError, require
+from octap.errors import OctapError, naming, require_extra
 from octap.formats import staged
 from policy.policy import Policy
 
@@ -34,7 +48,6 @@ LIBRARIES = (
     "transformers",
     "diffusers",
     "peft",
-    "accelerate",
     "robosuite",
     "mujoco",
 )
@@ -42,92 +55,114 @@ LIBRARIES = (
 
 def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     """`changes` are the settings that differ from the defaults, which name the run's variant."""
-    out, device = Path(command.out), pick_device(command.device)
+    out, ranks = Path(command.out), Ranks.here()
+    device = ranks.device(command.device)
     dtype = pick_dtype(command.train.precision, device)
-    accelerator = Accelerator(
-        cpu=device.type == "cpu", device_placement=False, mixed_precision="no"
-    )
-    require(
-        accelerator.num_processes == 1, "a run trains in one process; start it without a launcher"
-    )
-    earlier = earlier_run(command)
-    data = Dataset(
-        asdict(command.benchmark),
-        Path(command.data.root),
-        command.cache.root,
-        command.train.workers,
-    )
-    samples = Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
-    backbone = _pinned(command.backbone, earlier)
-    contents = {
-        "data.root": data.digest,
-        "backbone": digest_files(
-            f for s in backbone.sources().values() for f in hub.model_files(s)
-        ),
-    }
-    if command.data.percent < 100 or data.benchmark.holdout:
-        contents["episodes"] = samples.choice  # which follows from the folders' names
-    run = _describe(command, changes, backbone, contents, data.provenance, dtype)
-    if earlier:
-        require_same(out, {"contents of": earlier.contents}, {"contents of": contents})
-        if (out / "policy").exists():
-            say(f"{out} has already finished training.")
+    command.train.parts(ranks.count)
+    for name in command.train.trackers:
+        require_extra(name, name, f"train.trackers={name}")
+    with ranks.joined(device), ExitStack() as claim:
+        earlier = ranks.first(lambda: earlier_run(command))
+        data, samples = read_data(command)
+        backbone = ranks.first(lambda: _pinned(command.backbone, earlier))
+        contents = _contents(command, data, samples, backbone)
+        run = _describe(command, changes, backbone, contents, data.provenance, dtype)
+        if ranks.first(lambda: _is_finished(command, run)):
             return
-        require_same(
-            out, {"train.precision": earlier.precision}, {"train.precision": run.precision}
-        )
+        policy = new_policy(command, backbone, samples).place(device, dtype)
+        read_instructions_ahead(policy, samples, contents, command)
+        _try_one_sample(policy, samples)
 
-    seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
-    built = build_backbone(backbone)
-    torch.manual_seed(command.seed)
-    policy = Policy(built, command.policy, data.embodiment).place(device, dtype)
-    if data.embodiment.scales_state:
-        policy.state_scaler.fit(samples.moments("state"), command.policy.normalisation)
-    policy.action_scaler.fit(samples.moments("action"), command.policy.normalisation)
-    read_instructions_ahead(policy, samples, contents, command)
-    _try_one_sample(policy, samples)
-
-    # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
-    with exclusive(out / ".lock", out):
-        if earlier_run(command) is None:
-            run.write(out)
-            (out / METRICS).touch()
+        # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
+        ranks.first(lambda: claim.enter_context(exclusive(out / ".lock", out)))
+        if ranks.first(lambda: _is_finished(command, run)):  # by another process, meanwhile
+            return
+        ranks.first(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
-        jitter = data.benchmark.jitter if command.data.augment else None
-        batches = Batches(
-            samples,
-            policy.backbone.prepare,
-            cached,
-            jitter,
-            command.train,
-            command.policy.horizon,
-            command.seed,
-        )
+        batches = make_batches(command, policy, data, samples, cached, ranks)
+        trackers = command.train.trackers if ranks.leads else []
         try:
-            fit(policy, batches, accelerator, out)
+            with tracking(trackers, out, command.train.project, device.type == "cpu") as track:
+                fit(policy, batches, out, track)
         except torch.OutOfMemoryError as error:
             raise OctapError(
                 "the device ran out of memory. Repeat the command with a smaller "
-                "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
+                "train.micro_batch_size, with backbone.gradient_checkpointing=true, or on several "
+                "GPUs with train.parallel=fsdp."
             ) from error
-        with staged(out / "policy") as draft:
-            policy.save(draft)
-            replace(earlier or run, policy=digest_policy(draft)).write(out)
-        shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
+        weights = ranks.gather(policy.own_weights())
+        ranks.first(lambda: _finish(policy, weights, out))
     say(f"Saved the policy to {out / 'policy'}")
 
 
-def earlier_run(command: TrainCommand) -> Run | None:
-    """The run already in the output folder, which must have the same settings."""
+def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
+    root, workers = Path(command.data.root), command.train.workers
+    data = Dataset(asdict(command.benchmark), root, command.cache.root, workers)
+    return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
+
+
+def new_policy(command: TrainCommand, backbone: BackboneConfig, samples: Samples) -> Policy:
+    seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
+    built = build_backbone(backbone)
+    torch.manual_seed(command.seed)
+    policy = Policy(built, command.policy, samples.embodiment)
+    if samples.embodiment.scales_state:
+        policy.state_scaler.fit(samples.moments("state"), command.policy.normalisation)
+    policy.action_scaler.fit(samples.moments("action"), command.policy.normalisation)
+    return policy
+
+
+def make_batches(
+    command: TrainCommand,
+    policy: Policy,
+    data: Dataset,
+    samples: Samples,
+    cached: Callable[[Sequence[int]], Taps] | None,
+    ranks: Ranks,
+) -> Batches:
+    jitter = data.benchmark.jitter if command.data.augment else None
+    prepare, horizon = policy.backbone.prepare, command.policy.horizon
+    return Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed, ranks)
+
+
+def _contents(
+    command: TrainCommand, data: Dataset, samples: Samples, backbone: BackboneConfig
+) -> dict[str, str]:
+    files = (file for source in backbone.sources().values() for file in hub.model_files(source))
+    contents = {"data.root": data.digest, "backbone": digest_files(files)}
+    if command.data.percent < 100 or data.benchmark.holdout:
+        contents["episodes"] = samples.choice  # which follows from the folders' names
+    return contents
+
+
+def _is_finished(command: TrainCommand, run: Run) -> bool:
+    """Also refuses a folder that holds another run."""
     out = Path(command.out)
+    if earlier := earlier_run(command):
+        require_same(out, {"contents of": earlier.contents}, {"contents of": run.contents})
+        if (out / "policy").exists():
+            say(f"{out} has already finished training.")
+            return True
+        was, now = ({"train.precision": each.precision} for each in (earlier, run))
+        require_same(out, was, now)
+    return False
+
+
+def _begin(run: Run, out: Path) -> None:
     if not (out / RUN_FILE).exists():
-        require(
-            not any(out.glob("[!.]*")), f"{out} is not empty and is not a run; name a new folder"
-        )
-        return None
-    run = Run.read(out)
-    require_same(out, run.settings, bearing(asdict(command)))
-    return run
+        run.write(out)
+    (out / METRICS).touch()
+
+
+def _finish(policy: Policy, weights: dict[str, torch.Tensor], out: Path) -> None:
+    checkpoints.require_finite(weights)
+    with (
+        naming(f"cannot save the policy in {out}", (OSError, SafetensorError)),
+        staged(out / "policy") as draft,
+    ):
+        policy.save(draft, weights)
+        replace(Run.read(out), policy=digest_policy(draft)).write(out)
+    shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
 
 
 @torch.no_grad()

@@ -1,26 +1,34 @@
 """The training loop."""
 
 import math
-import time
-from collections.abc import Iterable, Iterator
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import send_to_device
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
+from experiments import checkpoints
 from experiments.batches import Batches, Stream, seed_torch
-from experiments.checkpoints import Position, restore_checkpoint, save_checkpoint
 from experiments.config import TrainConfig
 from experiments.loading import load_ahead
+from experiments.monitor import Meter, entropies
+from experiments.parallel import accumulating, spread
+from experiments.ranks import whole
 from experiments.runs import METRICS
+from experiments.stopping import Stopped, holding, ignore_stops
 from octap.console import progress, say
 from octap.errors import require
 from octap.formats import append_line, read_lines, write_lines
-from policy.policy import Policy
+from policy.policy import Batch, Policy
+
+# A run stops once a tenth of this many updates in a row, or of all it has, were not finite.
+WINDOW = 100
 
 
 def learning_rate(update: int, peak: float, config: TrainConfig) -> float:
@@ -57,67 +65,95 @@ def make_optimiser(policy: Policy, config: TrainConfig) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, betas=(config.betas[0], config.betas[1]), eps=1e-8, fused=True)
 
 
-class Meter:
-    """Times the work since the last logged line, and how much of it was waiting for data."""
+class Trainer:
+    """One update: `backward`, and then `apply` if what it returned is finite."""
 
-    def __init__(self) -> None:
-        self.start, self.waited, self.samples = time.perf_counter(), 0.0, 0
+    def __init__(self, policy: Policy, batches: Batches) -> None:
+        self.batches, self.device = batches, policy.device
+        self.model = spread(policy.train(), batches.ranks, batches.train.parallel)
+        self.optimiser = make_optimiser(policy, batches.train)
+        self.trained = [weight for g in self.optimiser.param_groups for weight in g["params"]]
 
-    def waiting_for[T](self, items: Iterable[T]) -> Iterator[T]:
-        asked = time.perf_counter()
-        for item in items:
-            self.waited += time.perf_counter() - asked
-            yield item
-            asked = time.perf_counter()
+    def backward(self, update: int, parts: Iterable[Batch]) -> tuple[float, float]:
+        """This rank's share of the loss, and the whole gradient's norm before it is clipped."""
+        batches = self.batches
+        self.optimiser.zero_grad()
+        seed_torch(batches.seed, Stream.DROPOUT, update - 1, batches.ranks.number)
+        loss, steps = torch.zeros((), device=self.device), batches.valid_steps(update - 1)
+        for number, batch in enumerate(parts, 1):
+            with accumulating(self.model, more=number < batches.parts):
+                here = tree_map_only(torch.Tensor, lambda x: x.to(self.device), batch)
+                share = self.model(here) / steps
+                (share * batches.ranks.count).backward()  # since ranks average their gradients
+            loss += share.detach()
+        norm = nn.utils.clip_grad_norm_(self.trained, batches.train.clip_norm)
+        return float(loss), float(whole(norm))
 
-    def read(self) -> dict[str, float]:
-        elapsed = time.perf_counter() - self.start
-        rates = {"samples_per_s": self.samples / elapsed, "data_wait_share": self.waited / elapsed}
-        self.start, self.waited, self.samples = time.perf_counter(), 0.0, 0
-        return rates
+    def apply(self, update: int) -> dict[str, float]:
+        """Returns the learning rates that it used."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = learning_rate(update, group["peak"], self.batches.train)
+        self.optimiser.step()
+        return {group["name"]: group["lr"] for group in self.optimiser.param_groups}
 
 
-def fit(policy: Policy, batches: Batches, accelerator: Accelerator, out: Path) -> None:
+def fit(
+    policy: Policy, batches: Batches, out: Path, track: Callable[[dict[str, Any]], None]
+) -> None:
     """Trains to the last update, from the newest checkpoint in `out` if there is one."""
-    config = batches.train
-    optimiser = make_optimiser(policy, config)
-    position = restore_checkpoint(out, policy, optimiser)
+    config, ranks = batches.train, batches.ranks
+    position = checkpoints.restore_weights(out, policy)
+    trainer = Trainer(policy, batches)
+    checkpoints.restore_optimiser(out, policy, trainer.optimiser)
     if position.update:
         say(f"Resuming after update {position.update}.")
-    kept = [row for row in read_lines(out / METRICS) if row["update"] <= position.update]
-    write_lines(out / METRICS, kept)
-    model, optimiser = accelerator.prepare(policy.train(), optimiser)
-    trained = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    ranks.first(lambda: _forget_after(position.update, out / METRICS))
 
     meter, note = Meter(), ""
     numbers = range(position.update * batches.parts, config.updates * batches.parts)
-    stream = meter.waiting_for(load_ahead(batches, numbers, config.workers))
-    with progress("Training", config.updates, position.update) as bar:
-        for done in range(position.update, config.updates):
-            seed_torch(batches.seed, Stream.DROPOUT, done)
-            loss, steps = torch.zeros((), device=policy.device), batches.valid_steps(done)
-            for batch in islice(stream, batches.parts):
-                share = model(send_to_device(batch, policy.device)) / steps
-                accelerator.backward(share)
-                loss += share.detach()
-            norm = float(accelerator.clip_grad_norm_(trained, config.clip_norm))
-            require(
-                math.isfinite(norm),
-                f"the gradient of update {done + 1} is not finite, so training stopped before "
-                "applying it. A lower train.lr, in a new run, usually helps.",
-            )
-            for group in optimiser.param_groups:
-                group["lr"] = learning_rate(done + 1, group["peak"], config)
-            optimiser.step()
-            optimiser.zero_grad()
-
+    with (
+        holding() as signals,
+        closing(load_ahead(batches, numbers, config.workers, ignore_stops)) as loaded,
+        progress("Training", config.updates, position.update) as bar,
+    ):
+        stream = meter.waiting_for(loaded)
+        for update in range(position.update + 1, config.updates + 1):
+            logs = ranks.leads and (update % config.log_every == 0 or update == config.updates)
+            with entropies(policy, wanted=logs) as attention:
+                share, norm = trainer.backward(update, islice(stream, batches.parts))
+            loss, stopping = ranks.sum(share, bool(signals))
             meter.samples += config.batch_size
-            position = Position(done + 1, [*position.losses, float(loss)])
-            if position.update % config.log_every == 0 or position.update == config.updates:
-                row = {"update": position.update, "loss": fmean(position.losses), "grad_norm": norm}
-                rates = {group["name"]: group["lr"] for group in optimiser.param_groups}
-                append_line(out / METRICS, row | rates | meter.read())
-                position.losses, note = [], f"loss {row['loss']:.4f}"
-            if position.update % config.checkpoint_every == 0 and position.update < config.updates:
-                save_checkpoint(out, policy, optimiser, position)
+            position.update = update
+            if math.isfinite(loss + norm):
+                rates = trainer.apply(update)
+                position.losses.append(loss)
+                if logs:
+                    row = {"update": update, "loss": fmean(position.losses), "grad_norm": norm}
+                    row |= rates | attention | {"skipped": len(position.skipped)} | meter.read()
+                    append_line(out / METRICS, row)
+                    track(row)
+                    position.losses, note = [], f"loss {row['loss']:.4f}"
+            else:
+                _skip(position, "gradient" if math.isfinite(loss) else "loss", config)
+            if update < config.updates and (stopping or update % config.checkpoint_every == 0):
+                checkpoints.save(out, policy, trainer.optimiser, position, ranks)
+                if stopping:
+                    say(f"Saved a checkpoint after update {update}.")
+                    raise Stopped(signals[0] if signals else signal.SIGTERM)
             bar.advance(note=note)
+
+
+def _forget_after(update: int, metrics: Path) -> None:
+    write_lines(metrics, [row for row in read_lines(metrics) if row["update"] <= update])
+
+
+def _skip(position: checkpoints.Position, what: str, config: TrainConfig) -> None:
+    position.skipped.append(position.update)
+    recent = [update for update in position.skipped if update > position.update - WINDOW]
+    require(
+        len(recent) < min(WINDOW, config.updates) / 10,
+        f"the {what} of update {position.update} is not finite, as in {len(recent)} of the updates "
+        f"from {recent[0]} on, so training stopped. None of them was applied. A lower train.lr "
+        "or train.backbone_lr, in a new run, usually helps.",
+    )
+    say(f"Skipping update {position.update}: its {what} is not finite.")

@@ -1,7 +1,8 @@
 """The one error that every package raises for a mistake that the user can mend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class OctapError(Exception):
@@ -23,6 +24,17 @@ def naming(what: str, faults: tuple[type[Exception], ...] = ()) -> Iterator[None
     except faults as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip()
         raise OctapError(f"{what}: {reason}") from error
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    require(find_spec(module), f"{purpose} needs Octap's '{extra}' extra: pip install '.[{extra}]'")
+
+
+def require_no_failures(failures: Mapping[str, str], total: int) -> None:
+    """`failures` has the reason for each of the runs that failed."""
+    listed = "".join(f"\n  {name}: {reason}" for name, reason in failures.items())
+    several = f"{len(failures)} of {total} runs failed. The same command tries them again.{listed}"
+    require(not failures, several if total > 1 else "".join(failures.values()))
 
 
 def require_choices(section: str, config: object, choices: dict[str, tuple[str, ...]]) -> None:

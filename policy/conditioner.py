@@ -5,7 +5,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from policy.config import HeadConfig
-from policy.layers import attend, learned_tokens
+from policy.layers import Attention, learned_tokens
 
 
 class Resampler(nn.Module):
@@ -14,7 +14,7 @@ class Resampler(nn.Module):
     def __init__(self, config: HeadConfig, taps: int) -> None:
         super().__init__()
         width = config.width
-        self.heads = config.heads
+        self.attend = Attention(config.heads)
         self.depth_embedding = learned_tokens(taps, width)
         self.queries = learned_tokens(config.tokens_per_tap, width)
         self.query = nn.Linear(width, width)
@@ -45,9 +45,7 @@ class Resampler(nn.Module):
         key, value = self.key_value(tokens.flatten(0, 1)).chunk(2, dim=-1)
         query = self.query(self.queries).expand(batch * count, -1, -1)
         keep = repeat(mask, "batch length -> (batch tap) length", tap=count)
-        read: Tensor = self.norm(
-            self.queries + self.out(attend(query, key, value, self.heads, keep))
-        )
+        read: Tensor = self.norm(self.queries + self.out(self.attend(query, key, value, keep)))
         return rearrange(read, "(batch tap) token width -> batch tap token width", tap=count)
 
 

@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from policy.config import HeadConfig
-from policy.layers import angles, attend, learned_tokens, mlp, plain_norm
+from policy.layers import Attention, angles, learned_tokens, mlp, plain_norm
 
 TIME_FREQUENCIES = 128
 
@@ -39,7 +39,7 @@ class Block(nn.Module):
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
         width = config.width
-        self.heads = config.heads
+        self.attend = Attention(config.heads)
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
@@ -59,7 +59,7 @@ class Block(nn.Module):
         # Against a tap, all repeats are one long row of queries, so its keys are never copied.
         query = self.query(y).view(len(source), -1, x.shape[-1])
         key, value = source.chunk(2, dim=-1)
-        x = x + self.dropout(self.out(attend(query, key, value, self.heads, keep))).view_as(x)
+        x = x + self.dropout(self.out(self.attend(query, key, value, keep))).view_as(x)
         hidden = self.dropout(self.activation(self.expand(plain_norm(x))))
         updated: Tensor = x + self.dropout(self.contract(hidden))
         return updated

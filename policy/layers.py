@@ -21,13 +21,30 @@ def mlp(inputs: int, width: int, outputs: int, activation: nn.Module) -> nn.Sequ
     return nn.Sequential(nn.Linear(inputs, width), activation, nn.Linear(width, outputs))
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, heads: int, keep: Tensor | None = None
-) -> Tensor:
-    """Attention over (batch, tokens, width) tensors. `keep` is (batch, keys), true to attend."""
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    mask = None if keep is None else rearrange(keep, "batch keys -> batch 1 1 keys")
-    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(2)
+class Attention(nn.Module):
+    """Over (batch, tokens, width) tensors. `keep` is (batch, keys), true to attend."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None) -> Tensor:
+        q, k, v = map(self._by_head, (query, key, value))
+        mask = None if keep is None else rearrange(keep, "batch keys -> batch 1 1 keys")
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(2)
+
+    @torch.no_grad()
+    def entropy(self, query: Tensor, key: Tensor, keep: Tensor | None) -> Tensor:
+        """The mean over heads and queries, in nats: ln(keys) when flat, and 0 on a single key."""
+        q, k = map(self._by_head, (query, key))
+        logits = (q @ k.mT).float() / math.sqrt(q.shape[-1])
+        if keep is not None:
+            logits = logits.masked_fill(~keep[:, None, None], -math.inf)
+        entropy: Tensor = torch.special.entr(logits.softmax(-1)).sum(-1).mean()
+        return entropy
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return torch.unflatten(x, -1, (self.heads, -1)).transpose(1, 2)
 
 
 def angles(bucket: Tensor, count: int, span: int) -> Tensor:

@@ -73,18 +73,19 @@ class Policy(nn.Module):
         self.precision = precision
         return hardware.place(self, device, precision)
 
-    def save(self, folder: Path) -> None:
-        """Writes a new folder that `load` opens."""
+    def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+        """Writes a new folder that `load` opens. A sharded policy is given its whole `weights`."""
         folder.mkdir()
         storage.write_description(folder, self.backbone.config, self.head.config, self.embodiment)
-        self.save_weights(folder)
+        save_file(weights or self.own_weights(), folder / storage.WEIGHTS)
 
-    def save_weights(self, folder: Path) -> None:
-        save_file(self._own_weights(), folder / storage.WEIGHTS)
+    def own_weights(self) -> dict[str, Tensor]:
+        state = self.state_dict()
+        return {name: state[name] for name in self.own_names}
 
     def load_weights(self, folder: Path, assign: bool = False) -> None:
         """`assign` takes the stored tensors as they are, where a copy would round them."""
-        stored = storage.read_weights(folder / storage.WEIGHTS, like=self._own_weights())
+        stored = storage.read_weights(folder / storage.WEIGHTS, like=self.own_weights())
         self.load_state_dict(stored, strict=False, assign=assign)
 
     @property
@@ -158,7 +159,3 @@ class Policy(nn.Module):
         require(state.ndim == 1, f"'state' must be one row, not of shape {state.shape}")
         images = self.embodiment.images(observation["images"])
         return images, state, self.embodiment.instruction(observation["instruction"])
-
-    def _own_weights(self) -> dict[str, Tensor]:
-        state = self.state_dict()
-        return {name: state[name] for name in self.own_names}

@@ -3,13 +3,13 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from envs import workers as worker_module
+from envs.benchmark import Installation
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import SimulatorSpec, call_each, start_workers
 from octap import OctapError
 
 TABLETOP = Tabletop()
-SPEC = TABLETOP.simulator(TABLETOP.embodiment(112))
+SPEC = TABLETOP.simulator(TABLETOP.embodiment(112), Installation())
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +111,11 @@ def test_missing_graphics_names_the_package(monkeypatch):
         ("time.sleep(60)", "no answer"),
     ],
 )
-def test_a_broken_simulator_is_an_error_and_leaves_no_process(body, message, tmp_path, monkeypatch):
+def test_a_broken_simulator_is_an_error_and_leaves_no_process(body, message, tmp_path):
     (tmp_path / "__init__.py").write_text(
         f"import os, time\nclass make_simulator:\n    def reset(self):\n        {body}\n"
     )
-    with start_workers(SimulatorSpec(tmp_path, {}), 1) as [worker]:
-        monkeypatch.setattr(worker_module, "PATIENCE", 2)
+    with start_workers(SimulatorSpec(tmp_path, {}, patience=2), 1) as [worker]:
         worker.send("reset")
         with pytest.raises(OctapError, match=message):
             worker.receive()

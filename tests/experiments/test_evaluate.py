@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from envs.benchmark import Installation
 from envs.tabletop.benchmark import Tabletop
 from envs.video import read_video
 from envs.workers import call_each, start_workers
@@ -18,7 +19,7 @@ FEW = ["eval.episodes=3", "eval.splits=in_distribution", "eval.workers=2"]
 
 @pytest.fixture(scope="module")
 def workers():
-    with start_workers(TABLETOP.simulator(TABLETOP.embodiment(112)), 3) as started:
+    with start_workers(TABLETOP.simulator(TABLETOP.embodiment(112), Installation()), 3) as started:
         yield started
 
 

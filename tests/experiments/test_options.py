@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from experiments.cli import COMMANDS
 from experiments.options import Options
 from octap import OctapError
 
@@ -49,6 +50,10 @@ def test_paths_arrive_as_typed(text):
         ("backbone.train_vision=maybe", "train_vision"),
         ("data.stride=17", "never be trained on"),
         ("seed=0,1", "add -m"),
+        ("seed=range(1000000000)", "over 10,000"),
+        ("hydra/launcher=slurm", "hydra/launcher"),
+        ("hydra.launcher.n_jobs=2", "needs a launcher"),
+        ("processes=0", "at least 1"),
         ("seed", "key=value"),
         ("out=", "needs out="),
     ],
@@ -113,9 +118,7 @@ def test_the_small_recipe_trains_on_every_action_whatever_the_horizon():
     assert job("policy=small", "policy.horizon=4").config.data.stride == 4
 
 
-@pytest.mark.parametrize(
-    "command", ["demo", "collect", "train", "eval", "report", "backbones", "doctor", "ground"]
-)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help(octap, capsys, command):
     octap(command, "--help")
     assert capsys.readouterr().out.startswith(f"usage: octap {command} ")

@@ -9,15 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from envs.tabletop.benchmark import Tabletop
-from experiments.batches import Batches, Samples
+from experiments.batches import Batches
+from experiments.dataset import Dataset, Samples
 from experiments.files import exclusive
 from experiments.options import Options
 from experiments.runs import Run
 from experiments.train_loop import learning_rate
 from octap import Policy
 from octap.formats import read_lines
-from policy.embodiments import build_embodiment
 
 
 def weights(run):
@@ -107,7 +106,7 @@ def test_how_the_work_is_done_changes_no_loss(tiny, finished_run, octap, tmp_pat
 @pytest.mark.parametrize(
     "option",
     [
-        "seed=1", "data.stride=4", "data.augment=true", "backbone.mode=finetune",
+        "seed=1", "data.percent=50", "data.stride=4", "data.augment=true", "backbone.mode=finetune",
         "train.batch_size=5", "train.repeats=3", "train.lr=1e-3", "train.final_lr=1e-3",
         "train.warmup=0.5", "train.betas=0.5,0.9", "train.weight_decay=0.1", "train.clip_norm=0.01",
         "train.precision=bfloat16", "policy.dropout=0.1", "policy.positions=actions",
@@ -155,12 +154,13 @@ def test_bad_numbers_never_reach_the_weights(tiny, dataset_copy, refusal, tmp_pa
     )
 
 
-def test_steps_past_the_end_count_for_nothing(tiny, dataset, finished_run):
-    policy, data = Policy.load(finished_run / "policy"), Tabletop().training_data(dataset)
-    samples = Samples(data.demonstrations, build_embodiment(data.embodiment), stride=5)
-    actions, valid = samples.chunks([3], 8)  # frame 15, the last of the first episode
+def test_steps_past_the_end_count_for_nothing(tiny, dataset, finished_run, tmp_path):
+    policy = Policy.load(finished_run / "policy")
+    data = Dataset({"name": "tabletop"}, dataset, tmp_path, workers=0)
+    samples = Samples(data.parts(), data.embodiment, stride=5)
+    _, actions, valid = samples.chunks([3], 8)  # frame 15, the last of the first episode
     assert valid.tolist() == [[True] + [False] * 7]
-    assert (actions == data.demonstrations.trajectory(0).actions[15]).all()
+    assert (actions == data.folders[0].demonstrations.trajectory(0).actions[15]).all()
 
     config = Options("train").jobs([*tiny, "train.batch_size=16", "out=o"])[0].config.train
     batches = Batches(samples, policy.backbone.prepare, None, None, config, 8, seed=0)

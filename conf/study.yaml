@@ -1,0 +1,3 @@
+defaults:
+  - study_schema
+  - _self_

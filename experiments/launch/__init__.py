@@ -1,0 +1,1 @@
+"""Commands run through Hydra's launchers."""

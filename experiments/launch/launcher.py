@@ -1,0 +1,135 @@
+"""Hands tasks to the Hydra launcher that the command line names."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra._internal.callbacks import Callbacks
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from hydra.types import HydraContext
+from omegaconf import DictConfig, read_write
+from omegaconf.errors import OmegaConfBaseException
+
+from experiments.config import require_known, usable_cores
+from experiments.launch.task import Runner, Task
+from experiments.stopping import interrupted_by_sigterm
+from octap.console import say
+from octap.errors import OctapError, naming, require, require_extra
+
+CHOICE = "hydra/launcher"
+PLUGINS = {
+    "joblib": "hydra_joblib_launcher",
+    "submitit_local": "hydra_submitit_launcher",
+    "submitit_slurm": "hydra_submitit_launcher",
+}
+REQUEUES = 100  # Hydra's default is none, for programs that cannot resume
+CORES_A_RUN = 4
+
+
+def is_for_launcher(argument: str) -> bool:
+    key = argument.partition("=")[0].lstrip("+")
+    return key in (CHOICE, "processes") or key.startswith("hydra.launcher.")
+
+
+class Launcher:
+    """Checks its options as it is made, so that a mistake comes before any work."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        given = {key.lstrip("+"): value for key, _, value in (a.partition("=") for a in arguments)}
+        processes = given.pop("processes", "1")
+        require(processes.isdecimal() and int(processes), "processes must be at least 1")
+        self.processes, self.name = int(processes), given.pop(CHOICE, "basic")
+        self.submits = self.name.startswith("submitit")
+        require(
+            self.processes == 1 or not self.submits,
+            "with submitit, a run spreads by hydra.launcher.tasks_per_node and .nodes",
+        )
+        if self.name in PLUGINS:
+            require_extra(f"hydra_plugins.{PLUGINS[self.name]}", "cluster", self.name)
+        self.overrides = [f"{CHOICE}={self.name}"]
+        with self._composed() as plain:
+            known = [f"hydra.launcher.{key}" for key in plain.hydra.launcher if key != "_target_"]
+        for key in given:
+            require(known, f"{key} needs a launcher, such as {CHOICE}=submitit_slurm")
+            require_known("option", ".".join(key.split(".")[:3]), known)
+        if self.name == "submitit_slurm":
+            given.setdefault("hydra.launcher.max_num_timeout", str(REQUEUES))
+        self.overrides += [f"++{key}={value}" for key, value in given.items()]
+        with self._composed() as config:
+            options = config.hydra.launcher
+            self.ranks = options.nodes * options.tasks_per_node if self.submits else self.processes
+
+    def run(self, tasks: list[Task], logs: Path) -> dict[str, str]:
+        """Waits for all the tasks, and returns the reason for each that failed."""
+        if not tasks:
+            return {}
+        logs.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=logs))
+        with self._composed() as config, read_write(config.hydra), interrupted_by_sigterm():
+            config.hydra.sweep.dir = str(folder.resolve()).replace("${", r"\${")
+            slots = self._share_machine(config.hydra.launcher) if self.name == "joblib" else []
+            runner = Runner(tasks, folder.resolve(), self.processes, slots, self.submits)
+            context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+            launcher = Plugins.instance().instantiate_launcher(context, runner, config)
+            say(f"Starting {len(tasks)} runs. Their logs are in {folder}")
+            try:
+                self._launch(launcher, len(tasks), folder)
+            except KeyboardInterrupt:
+                for job in self._slurm_jobs(folder):
+                    job.cancel(check=False)
+                raise
+        reasons = {task.name: runner.failure(number) for number, task in enumerate(tasks)}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    def _launch(self, launcher: Any, count: int, folder: Path) -> None:
+        try:
+            launcher.launch([[f"task={number}"] for number in range(count)], 0)
+        except RuntimeError as error:
+            # submitit's launcher gives up at the first job that Slurm lost. The others go on.
+            if not (jobs := self._slurm_jobs(folder)):
+                raise OctapError(f"{self.name} could not run the jobs: {error}") from error
+            for job in jobs:
+                job.wait()
+
+    def _slurm_jobs(self, folder: Path) -> list[Any]:
+        if self.name != "submitit_slurm":
+            return []
+        from submitit import SlurmJob
+
+        names = [file.parent.name for file in folder.glob(".submitit/[0-9]*/*_submitted.pkl")]
+        return [SlurmJob(folder / ".submitit/%j", name) for name in names]
+
+    def _share_machine(self, options: DictConfig) -> list[str]:
+        """Gives each of joblib's runs its own GPUs. By default it would start one for each core."""
+        import torch
+
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        count = torch.cuda.device_count()
+        gpus = visible.split(",")[:count] if visible else map(str, range(count))
+        shares = [",".join(s) for s in batched(gpus, self.processes) if len(s) == self.processes]
+        if options.n_jobs < 1:
+            options.n_jobs = len(shares) or max(1, usable_cores() // (CORES_A_RUN * self.processes))
+        options.batch_size = "1"
+        return [shares[number % len(shares)] for number in range(options.n_jobs if shares else 0)]
+
+    @contextmanager
+    def _composed(self) -> Iterator[DictConfig]:
+        GlobalHydra.instance().clear()
+        with (
+            naming(f"{CHOICE}={self.name}", (HydraException, OmegaConfBaseException)),
+            initialize_config_module("conf", version_base="1.3"),
+        ):
+            require_known(CHOICE, self.name, _installed())
+            yield compose("launch", self.overrides, return_hydra_config=True)
+
+
+def _installed() -> list[str]:
+    return GlobalHydra.instance().config_loader().get_group_options(CHOICE)

@@ -1,0 +1,56 @@
+"""A command's jobs: in this process in turn, or through a launcher if one is named."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from experiments.launch.launcher import Launcher, is_for_launcher
+from experiments.launch.task import Task
+from experiments.options import Job, Options
+from octap.console import say
+from octap.errors import OctapError, require_no_failures
+
+
+def sweep(
+    options: Options, arguments: list[str], multirun: bool, run: Callable[[Options, Job], None]
+) -> None:
+    launches = options.command in ("train", "eval")
+    theirs = [text for text in arguments if launches and is_for_launcher(text)]
+    jobs = options.jobs([text for text in arguments if text not in theirs], multirun)
+    if theirs:
+        launcher, (tasks, logs) = Launcher(theirs), _tasks(options.command, jobs, multirun)
+        require_no_failures(launcher.run(tasks, logs), len(tasks))
+    elif len(jobs) == 1:
+        run(options, jobs[0])
+    else:
+        failures = {}
+        for job in jobs:
+            try:
+                run(options, job)
+            except Exception as error:  # whatever one run does, the others go on
+                reason = str(error) if isinstance(error, OctapError | OSError) else repr(error)
+                failures[_name(job, jobs)] = reason
+                say(f"Failed: {reason}")
+        require_no_failures(failures, len(jobs))
+
+
+def _tasks(command: str, jobs: list[Job], multirun: bool) -> tuple[list[Task], Path]:
+    """With the folder for their logs, which is hidden where it lies in a run's."""
+    if command == "train":
+        out = Path(jobs[0].config.out)
+        tasks = [Task(Path(job.config.out).name, [job.line]) for job in jobs]
+        return tasks, out.parent / "logs" if multirun else out / ".logs"
+    from experiments.runs import finished_runs
+
+    top = Path(jobs[0].config.run)
+    runs = finished_runs(top)
+    return [
+        Task(f"{folder} {_name(job, jobs)}".strip(), [[*job.line, f"run={folder}"]])
+        for job in jobs
+        for folder in runs
+    ], top / (".logs" if top in runs else "logs")
+
+
+def _name(job: Job, jobs: list[Job]) -> str:
+    """What sets it apart."""
+    shared = set(job.line).intersection(*(other.line for other in jobs))
+    return " ".join(text for text in job.line if text not in shared and not text.startswith("out="))

@@ -1,0 +1,125 @@
+"""One run's commands, each in a process of its own, so that no crash reaches another run."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from experiments.stopping import REQUEUE, TETHERED, Stopped, holding
+from octap.console import say
+from octap.formats import append_line, read_lines
+
+LINGER = 600  # seconds to wait for Slurm to end a job that it has signalled
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    steps: list[list[str]]  # arguments of `octap`, run until one fails
+
+
+@dataclass(frozen=True)
+class Runner:
+    """What a launcher calls, on whichever machine it chose. Outcomes come back as files."""
+
+    tasks: list[Task]
+    folder: Path
+    processes: int
+    slots: list[str]  # where tasks share a machine: the GPUs that each may have
+    submitted: bool  # through submitit
+
+    def __call__(self, config: Any) -> None:
+        number, cluster = config.task, self._cluster()
+        rank, ranks = int(cluster.get("RANK", 0)), int(cluster.get("WORLD_SIZE", 1))
+        with self._slot() as gpus, holding() as signals:
+            failure = None
+            for step in self.tasks[number].steps:
+                if not (failure or signals):
+                    failure = self._run(number, rank, step, cluster | gpus, signals)
+            if not signals:
+                append_line(self.folder / f"{number}.{rank}.outcome", {"failure": failure})
+            # Only the first rank can requeue the job, so it stays until the others are done.
+            while rank == 0 and not signals and len(self._outcomes(number)) < ranks:
+                time.sleep(1)
+        if signals:
+            self._pass_on(signals)
+
+    def failure(self, number: int) -> str | None:
+        outcomes = self._outcomes(number)
+        if not outcomes or not (self.folder / f"{number}.0.outcome").exists():
+            return f"it was killed or cancelled before it finished; see {self.folder}"
+        # A rank that only lost its peer has less to tell than the peer.
+        return min(filter(None, outcomes), key=lambda text: text.startswith("it "), default=None)
+
+    def _outcomes(self, number: int) -> list[str | None]:
+        files = self.folder.glob(f"{number}.*.outcome")
+        return [row["failure"] for file in files for row in read_lines(file)[-1:]]
+
+    def _run(
+        self, number: int, rank: int, step: list[str], variables: dict[str, str], signals: list[int]
+    ) -> str | None:
+        """Why the step failed, if it did."""
+        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        spread = [*torchrun, f"--nproc-per-node={self.processes}"] if self.processes > 1 else []
+        log, reason, last = self.folder / f"{number}.{rank}.log", None, ""
+        with (
+            log.open("a", encoding="utf-8", buffering=1) as file,
+            subprocess.Popen(
+                [sys.executable, *spread, "-m", "octap", *step],
+                env=os.environ | variables | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            ) as child,
+            holding(signals, then=child.terminate),
+        ):
+            assert child.stdout
+            for line in filter(str.strip, child.stdout):
+                file.write(line)
+                say(f"[{self.tasks[number].name}] {(last := line.rstrip())}")
+                if line.startswith("octap: "):
+                    reason = reason or last.removeprefix("octap: ")
+            code = child.wait()
+        if code == 0:
+            return None
+        time.sleep(0.5)  # Slurm signals every process, and may have reached the child first
+        ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"failed: {last}"
+        return f"{reason or f'it {ending}'} (see {log})"
+
+    def _cluster(self) -> dict[str, str]:
+        """The variables that torchrun would set, where submitit started several tasks."""
+        if not self.submitted:
+            return {}
+        from submitit.helpers import TorchDistributedEnvironment
+
+        job = TorchDistributedEnvironment()
+        names = ("master_addr", "master_port", "rank", "world_size", "local_rank")
+        return {name.upper(): str(getattr(job, name)) for name in names}
+
+    @contextmanager
+    def _slot(self) -> Iterator[dict[str, str]]:
+        for number, gpus in cycle(enumerate(self.slots)):
+            with suppress(Timeout), FileLock(self.folder / f"slot-{number}.lock", timeout=0.1):
+                yield {"CUDA_VISIBLE_DEVICES": gpus}
+                return
+        yield {}
+
+    def _pass_on(self, signals: list[int]) -> None:
+        """Once the checkpoint is safe."""
+        if not self.submitted:
+            raise Stopped(signals[0])
+        if REQUEUE in signals:
+            signal.raise_signal(REQUEUE)  # submitit's handler requeues, and ends the first rank
+        if "SLURM_JOB_ID" in os.environ:
+            time.sleep(LINGER)  # a job that ended by itself would not be requeued
+        sys.exit(128 + signals[0])  # with no result, which would mark the job as done

@@ -1,0 +1,50 @@
+"""Spreads a policy over the ranks: a copy on each (DDP), or a share of it (FSDP2)."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from experiments.ranks import Ranks
+from octap.console import say
+from policy.policy import Policy
+
+
+def spread(policy: Policy, ranks: Ranks, how: str) -> nn.Module:
+    """The module to call. Its gradients are the mean of the ranks'."""
+    if ranks.count == 1:
+        return policy
+    if how == "ddp":
+        return DistributedDataParallel(
+            policy, find_unused_parameters=not policy.backbone.frozen, gradient_as_bucket_view=True
+        )
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(policy.device.type, (ranks.count,))
+    # Frozen weights have no gradients or moments, and cost less to copy than to gather.
+    frozen = {weight for weight in policy.parameters() if not weight.requires_grad}
+    # The head is one unit: its blocks' keys and values are made before the blocks run.
+    for unit in (*(() if policy.backbone.frozen else policy.backbone.blocks()), policy):
+        fully_shard(unit, mesh=mesh, ignored_params=frozen)
+    trained: list[Any] = [weight for weight in policy.parameters() if weight.requires_grad]
+    held, total = (sum(x.numel() for x in xs) for xs in ([w.to_local() for w in trained], trained))
+    say(f"This rank holds {held:,} of {total:,} trained parameters.")
+    return policy
+
+
+def accumulating(model: nn.Module, more: bool) -> AbstractContextManager[None]:
+    """Saves DDP's exchange until the last micro-batch. FSDP would need whole gradients for it."""
+    return model.no_sync() if more and isinstance(model, DistributedDataParallel) else nullcontext()
+
+
+def shard_like(value: Tensor, weight: Any) -> Tensor:
+    """An optimiser's stored moment, laid out as its weight is."""
+    if value.ndim and hasattr(weight, "placements"):
+        from torch.distributed.tensor import distribute_tensor
+
+        return distribute_tensor(
+            value.clone(), weight.device_mesh, weight.placements, src_data_rank=None
+        )
+    return value.to(weight.device, copy=True)

@@ -1,0 +1,1 @@
+"""From one file to runs, and from runs to a report."""

@@ -1,0 +1,247 @@
+"""A study's arms and runs, with every setting checked before any work."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import combinations, product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
+from envs.registry import get_benchmark
+from envs.tabletop.benchmark import Tabletop
+from experiments.config import StudyCommand, require_known
+from experiments.episode_plan import plan_tasks
+from experiments.evaluation import Evaluation
+from experiments.files import digest, safe_name
+from experiments.launch.launcher import Launcher, is_for_launcher
+from experiments.options import FREE_FORM, MOST_RUNS, Job, Options, flatten
+from experiments.runs import bearing, earlier_run
+from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
+from octap.errors import naming, require
+
+FORMAT_VERSION = 1
+AXES = {"backbone": "backbones", "benchmark": "benchmarks", "seed": "seeds"}
+NO_DATA = "?"  # stands for a dataset that a plan can do without
+
+
+@dataclass
+class Arm:
+    """The runs that differ in their seed alone. Its jobs are those of seed 0."""
+
+    name: str
+    choices: tuple[Choice, ...]  # of benchmark, backbone, percentage and ablation
+    folder: Path
+    benchmark: Benchmark
+    collect: Job | None
+    train: Job
+    evaluate: Job
+
+    @property
+    def settings(self) -> Settings:
+        return {key: value for choice in self.choices for key, value in choice.settings.items()}
+
+    @property
+    def has_data(self) -> bool:
+        return str(self.root) != NO_DATA
+
+    @property
+    def root(self) -> Path:
+        return Path(self.train.config.data.root)
+
+
+@dataclass
+class StudyRun:
+    arm: Arm
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm.name}, seed {self.seed}"
+
+    @property
+    def folder(self) -> Path:
+        return self.arm.folder / f"seed={self.seed}"
+
+    def steps(self) -> list[list[str]]:
+        """The commands that it still needs. A folder with other settings in it is refused."""
+        train = [*self.arm.train.line, f"seed={self.seed}", f"out={self.folder}"]
+        evaluate = [*self.arm.evaluate.line, f"run={self.folder}"]
+        earlier = earlier_run(replace(self.arm.train.config, seed=self.seed, out=str(self.folder)))
+        if not earlier or not (self.folder / "policy").exists():
+            return [train, evaluate]
+        command = replace(self.arm.evaluate.config, run=str(self.folder))
+        return [] if Evaluation(command, self.arm.evaluate.changes).is_whole() else [evaluate]
+
+
+class Design:
+    """`arguments` are settings for all its runs, and override the file's."""
+
+    def __init__(
+        self, command: StudyCommand, arguments: Sequence[str], config_dir: Path | None
+    ) -> None:
+        self.options = {name: Options(name, config_dir) for name in ("collect", "train", "eval")}
+        lists = {key: getattr(command, key) for key in ("backbones", "seeds", "reference")}
+        path = find_study(command.study, self.options["train"].folders)
+        self.file = read_study(path, {key: value for key, value in lists.items() if value})
+        self.out = Path(command.out or f"runs/{self.file.name}")
+        for argument in arguments:
+            require("=" in argument, f"'{argument}' is not of the form key=value")
+        given = {key.lstrip("+"): value for key, _, value in (a.partition("=") for a in arguments)}
+        shared = self.file.settings | given
+        self.launcher = Launcher([f"{k}={v}" for k, v in shared.items() if is_for_launcher(k)])
+        self.shared = {key: value for key, value in shared.items() if not is_for_launcher(key)}
+        self.axes = _axes(self.file)
+        self._check_keys(given)
+        count = prod(map(len, self.axes)) * len(self.file.seeds)
+        require(count <= MOST_RUNS, f"that is {count:,} runs, and a study may have {MOST_RUNS:,}")
+        require(max(self.file.seeds) < 2**32, "a seed must be from 0 to 4294967295")
+        self.arms = [self._arm(choices) for choices in product(*self.axes)]
+        self._check_arms()
+        self.pairs = self._pairs()
+        # Seed by seed, so that a study which is cut short has compared every arm.
+        self.runs = [StudyRun(arm, seed) for seed in self.file.seeds for arm in self.arms]
+
+    def comparisons(self, arm: Arm) -> int:
+        """How many are corrected for together, in each split of this arm's benchmark."""
+        peers = [other.name for other in self.arms if other.benchmark.name == arm.benchmark.name]
+        pairs = combinations(peers, 2) if self.pairs is None else self.pairs
+        return sum(first in peers for first, _ in pairs)
+
+    def describe(self) -> dict[str, Any]:
+        """For the report: what should be there, and what may differ."""
+        varies = {
+            key
+            for a, b in combinations(self.arms, 2)
+            if a.benchmark.name == b.benchmark.name
+            for key, _ in a.settings.items() ^ b.settings.items()
+        }
+        arms = []
+        for arm in self.arms:
+            values = arm.settings | flatten(asdict(arm.train.config))
+            runs = [run.folder for run in self.runs if run.arm is arm]
+            arms.append({
+                "name": arm.name,
+                "benchmark": arm.benchmark.name,
+                "settings": {key: values[key] for key in sorted(varies) if key in values},
+                "splits": arm.evaluate.config.eval.splits,
+                "runs": [run.relative_to(self.out).as_posix() for run in runs],
+            })  # fmt: skip
+        described = {"name": self.file.name, "varies": sorted(varies), "arms": arms}
+        return {"format_version": FORMAT_VERSION, **described, "pairs": self.pairs}
+
+    def _check_keys(self, given: Settings) -> None:
+        known = [key for o in self.options.values() for key in (*o.groups, *o.types)]
+        known = [key for key in known if key not in ("run", "out", "format", "eval.shard")]
+        varied = [{key for choice in axis for key in choice.settings} for axis in self.axes]
+        for key in {*self.shared, *set().union(*varied)}:
+            if not key.startswith(FREE_FORM):
+                require_known("option", key, [*known, *StudyCommand.__annotations__])
+                require(key in known, f"'{key}' does not belong among a study's settings")
+        for key, axis in AXES.items():
+            require(key not in self.shared, f"a study takes `{axis}`, not `{key}`")
+        for key in set().union(*varied):
+            require(key != "seed", "a study takes `seeds`, not `seed`")
+            require(key not in given, f"the study sets {key} itself, for some of its arms")
+            require(sum(key in keys for keys in varied) == 1, f"two of the study's lists set {key}")
+            require(
+                key in varied[0] or key.partition(".")[0] not in ("eval", "collect"),
+                f"all arms of a benchmark share {key}. To score finished runs another way, use "
+                "`octap eval run=FOLDER`.",
+            )
+
+    def _arm(self, choices: tuple[Choice, ...]) -> Arm:
+        place, backbone, percent, ablation = choices
+        varying = [c.name for c, axis in zip(choices, self.axes, strict=True) if len(axis) > 1]
+        name = ", ".join([backbone.name, *(n for n in varying if n != backbone.name)])
+        # What changes nothing is left out, so a list that is added later keeps the earlier runs.
+        named = [safe_name(backbone.name)]
+        named += [f"percent={percent.name[:-1]}"] * (percent.name not in ("", "100%"))
+        named += [safe_name(ablation.name)] * bool(ablation.settings)
+        home = self.out / safe_name(place.name)
+        settings = self.shared | {k: v for choice in choices for k, v in choice.settings.items()}
+        with naming(name):
+            collect = None
+            if settings["benchmark"] == Tabletop.name and "data.root" not in settings:
+                settings["data.root"] = str(home / "data")
+                collect = self._job("collect", settings | {"out": settings["data.root"]})
+            for key in () if collect else settings:
+                require(not key.startswith("collect."), f"{key} does nothing with a data.root")
+            settings = {"data.root": NO_DATA} | settings
+            train = self._job("train", settings | {"out": str(home)})
+            if self.file.scale_updates:
+                updates = max(1, train.config.train.updates * train.config.data.percent // 100)
+                train = self._job("train", settings | {"out": "-", "train.updates": str(updates)})
+            train.config.train.parts(self.launcher.ranks)
+            benchmark = get_benchmark(asdict(train.config.benchmark))
+            evaluate = self._evaluation(benchmark, settings, collect)
+        return Arm(name, choices, home / ",".join(named), benchmark, collect, train, evaluate)
+
+    def _evaluation(self, benchmark: Benchmark, settings: Settings, collect: Job | None) -> Job:
+        if not isinstance(benchmark, SimulatedBenchmark):
+            return self._job("eval", settings | {"run": "-"})
+        if self.file.splits:
+            own = [split for split in self.file.splits if split in benchmark.splits]
+            require(own, f"`splits` names none of {', '.join(benchmark.splits)}")
+            settings = {"eval.splits": ",".join(own)} | settings
+        job = self._job("eval", settings | {"run": "-"})
+        if collect or not isinstance(benchmark, Tabletop):
+            plan_tasks(benchmark, job.config.eval, expected_data(benchmark, collect))
+        return job
+
+    def _job(self, command: str, settings: Settings) -> Job:
+        options = self.options[command]
+        own = [
+            f"{key}={value}"
+            for key, value in settings.items()
+            if key in options.groups
+            or key in options.types
+            or (command == "train" and key.startswith(FREE_FORM))
+        ]
+        [job] = options.jobs(own)
+        return job
+
+    def _check_arms(self) -> None:
+        splits = {s: None for arm in self.arms for s in getattr(arm.benchmark, "splits", ())}
+        for split in self.file.splits:
+            require_known("split", split, splits)
+        seen: dict[object, Arm] = {}
+        for arm in self.arms:
+            config = arm.train.config
+            same = digest([bearing(asdict(config)), config.data.root])
+            for key, what in ((same, "the same settings"), (arm.folder, "one folder")):
+                twin = seen.setdefault(key, arm)
+                require(twin is arm, f"'{twin.name}' and '{arm.name}' would have {what}")
+
+    def _pairs(self) -> list[tuple[str, str]] | None:
+        """Each arm, with the one that has the reference's choices and is otherwise the same."""
+        if not self.file.reference:
+            return None
+        wanted: dict[int, str] = {}
+        names = {c.name: number for number, axis in enumerate(self.axes) for c in axis if c.name}
+        for name in self.file.reference:
+            name = f"{name}%" if f"{name}%" in names else name
+            require_known("reference", name, names)
+            require(names[name] not in wanted, "`reference` may name one of each list")
+            wanted[names[name]] = name
+        arms = {tuple(choice.name for choice in arm.choices): arm for arm in self.arms}
+        pairs = [
+            (arm, arms[tuple(wanted.get(axis, name) for axis, name in enumerate(key))])
+            for key, arm in arms.items()
+        ]
+        for a, b in pairs:
+            require(a.benchmark.name == b.benchmark.name, "a reference cannot cross benchmarks")
+        return [(a.name, b.name) for a, b in pairs if a is not b]
+
+
+def expected_data(benchmark: SimulatedBenchmark, collect: Job | None) -> Provenance:
+    """What a run will have trained on, if its dataset is whole."""
+    if collect is None:
+        return benchmark.published()
+    recipe = collect.config.collect
+    return Provenance(recipe.tasks or list(benchmark.tasks), recipe.randomised)
+
+
+def _axes(file: StudyFile) -> list[list[Choice]]:
+    lists = (file.benchmarks, file.backbones, file.percents, file.ablations)
+    return [choices or [Choice("", {})] for choices in lists]

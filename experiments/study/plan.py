@@ -1,0 +1,129 @@
+"""`octap plan`: a study's runs, what they will cost, and what they can detect."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from envs.benchmark import SimulatedBenchmark
+from experiments.checkpoints import newest_position
+from experiments.config import PlanCommand
+from experiments.episode_plan import plan_tasks
+from experiments.list_backbones import outline
+from experiments.report.statistics import detectable_gap
+from experiments.study.design import Arm, Design, StudyRun, expected_data
+from experiments.study.trial import Cost, trial
+from octap.console import print_table, say
+from octap.errors import OctapError, naming
+from policy.head import Head
+
+USUAL_WIDTH = 32  # of a state and an action, which hardly change the head's size
+# Weights and two moments, twice: the old checkpoint goes only once the new one is whole.
+CHECKPOINTS = 6
+
+
+def plan(design: Design, command: PlanCommand) -> None:
+    costs = {arm.name: _cost(design, arm, command) for arm in design.arms}
+    rows = [_row(design, run, costs[run.arm.name]) for run in design.runs]
+    print_table(rows, command.format)
+    say(f"\n{sum(row['status'] != 'finished' for row in rows)} of {len(rows)} runs are left.")
+    _say_disk(rows, list(costs.values()))
+    for column, what, option in (
+        ("train_hours", "Training", "rate=SAMPLES_PER_SECOND"),
+        ("eval_hours", "Evaluation", "eval_rate=EPISODES_PER_MINUTE"),
+    ):
+        hours = [row[column] for row in rows]
+        if None in hours:
+            say(f"{what}: add trial=true to time it here, or give {option}.")
+        else:
+            say(f"{what}: {sum(hours):,.1f} hours left, on one device.")
+    seeds = len(design.file.seeds)
+    for name, arm in {arm.benchmark.name: arm for arm in design.arms}.items():
+        if (gap := _gap(design, arm)) is None:
+            say(f"{name}: no verdict is possible. That takes a simulator, two arms and two seeds.")
+        else:
+            say(
+                f"{name}: with {seeds} seeds and {design.comparisons(arm)} comparisons a split, a "
+                f"gap of {gap:.1f} run SDs is found 4 times in 5. That is "
+                f"{gap * command.run_sd:.1f} points if runs vary by {command.run_sd:g} (run_sd=)."
+            )
+
+
+def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
+    config = arm.train.config
+    with naming(arm.name):
+        cost = trial(arm) if command.trial else _from_card(design, arm)
+    return replace(
+        cost,
+        update=config.train.batch_size / command.rate if command.rate else cost.update,
+        episode=60 / command.eval_rate if command.eval_rate else cost.episode,
+    )
+
+
+def _from_card(design: Design, arm: Arm) -> Cost:
+    """Sizes alone. A fine-tuned backbone counts whole, which is a little too much."""
+    backbone, head = arm.train.config.backbone, arm.train.config.policy
+    if (found := outline(backbone, design.options["train"].card(backbone.name))) is None:
+        return Cost()
+    with torch.device("meta"):
+        built = Head(head, backbone.taps, found.width, USUAL_WIDTH, USUAL_WIDTH)
+    own, whole = (sum(weight.numel() for weight in m.parameters()) for m in (built, found.model))
+    stored = backbone.mode == "finetune" or backbone.train_vision or backbone.init == "random"
+    return Cost(policy=4 * (own + whole * stored))
+
+
+def _row(design: Design, run: StudyRun, cost: Cost) -> dict[str, Any]:
+    config, episodes = run.arm.train.config, _episodes(run.arm)
+    try:
+        steps = len(run.steps())
+        done = newest_position(run.folder).update if steps == 2 else config.train.updates
+        status = ("finished", "trained", f"at update {done}" if done else "new")[steps]
+    except OctapError as error:
+        steps, done, status = 2, 0, f"refused: {str(error).splitlines()[0]}"
+    builds = steps == 2 and (run.seed == design.file.seeds[0] or config.backbone.init == "random")
+    updates = config.train.updates - done
+    training = cost.update and (updates * cost.update + builds * cost.caching) / 3600
+    evaluation = cost.episode and episodes * cost.episode / 3600
+    return {
+        "arm": run.arm.name,
+        "seed": run.seed,
+        "status": status,
+        "updates": config.train.updates,
+        "episodes": episodes,
+        "disk_gb": cost.policy and (cost.policy + builds * cost.cache) / 1e9,
+        "train_hours": training if updates else 0.0,
+        "eval_hours": evaluation if steps and episodes else 0.0,
+        "detectable_gap_sds": _gap(design, run.arm),
+    }
+
+
+def _episodes(arm: Arm) -> int:
+    if not isinstance(benchmark := arm.benchmark, SimulatedBenchmark):
+        return 0
+    config, trained = arm.evaluate.config.eval, expected_data(benchmark, arm.collect)
+    if arm.has_data and not arm.collect:
+        trained = benchmark.training_data(arm.root).provenance
+    tasks = plan_tasks(benchmark, config, trained)
+    scenes = sum(
+        len(names) * benchmark.scene_kinds(split, trained) for split, names in tasks.items()
+    )
+    return int(scenes * (config.episodes or benchmark.episodes))
+
+
+def _gap(design: Design, arm: Arm) -> float | None:
+    seeds, comparisons = len(design.file.seeds), design.comparisons(arm)
+    possible = seeds > 1 and comparisons and isinstance(arm.benchmark, SimulatedBenchmark)
+    return detectable_gap(seeds, comparisons) if possible else None
+
+
+def _say_disk(rows: list[dict[str, Any]], costs: list[Cost]) -> None:
+    if any(cost.policy is None for cost in costs):
+        say("Disk: a backbone has no card that gives its size; add trial=true to measure it.")
+        return
+    largest = CHECKPOINTS * max(cost.policy or 0 for cost in costs) / 1e9
+    timed = all(cost.trial for cost in costs)
+    say(
+        f"Disk: {sum(row['disk_gb'] for row in rows):,.1f} GB of policies"
+        f"{' and cached taps' if timed else ''}, and up to {largest:,.1f} GB of checkpoints for "
+        "each run in progress."
+    )

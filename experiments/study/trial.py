@@ -1,0 +1,104 @@
+"""Times a little of an arm's training and evaluation on this machine. Nothing is kept."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+import torch
+
+from backbones.hardware import pick_device, pick_dtype
+from backbones.taps import Taps
+from envs.benchmark import Provenance, SimulatedBenchmark
+from experiments.collect import collect
+from experiments.config import EvalConfig
+from experiments.episode_plan import plan_episodes, plan_tasks
+from experiments.loading import load_ahead
+from experiments.ranks import Ranks
+from experiments.rollouts import play, simulators
+from experiments.study.design import Arm
+from experiments.train import make_batches, new_policy, read_data
+from experiments.train_loop import Trainer
+from octap.console import say
+from octap.errors import require
+from policy.policy import Policy
+
+SECONDS = 3  # that each piece of work is repeated for, after once to warm up
+
+
+@dataclass(frozen=True)
+class Cost:
+    """In bytes, and in seconds on one device. None where it is not known."""
+
+    policy: int | None = None
+    cache: int = 0
+    caching: float = 0
+    update: float | None = None
+    episode: float | None = None
+    trial: bool = False
+
+
+def trial(arm: Arm) -> Cost:
+    require(arm.has_data, "a trial needs the dataset; name it with data.root=FOLDER")
+    say(f"Timing {arm.name}")
+    if arm.collect:
+        collect(arm.collect.config)
+    command, device = arm.train.config, pick_device(arm.train.config.device)
+    data, samples = read_data(command)
+    policy = new_policy(command, deepcopy(command.backbone), samples)
+    policy.place(device, pick_dtype(command.train.precision, device))
+    cost = Cost(sum(value.nbytes for value in policy.own_weights().values()), trial=True)
+    if isinstance(arm.benchmark, SimulatedBenchmark):
+        seconds = _episode(policy.eval(), arm.benchmark, arm.evaluate.config.eval, data.provenance)
+        cost = replace(cost, episode=seconds)
+
+    parts = command.train.parts(1)
+    size = -(-command.train.batch_size // parts)
+    one_part = replace(command, train=replace(command.train, batch_size=size))
+    batches = make_batches(one_part, policy, data, samples, None, Ranks())
+    if policy.backbone.frozen and not command.data.augment:
+
+        @torch.no_grad()
+        def encode() -> Taps:
+            inputs = policy.backbone.prepare(
+                *samples.observe([n % len(samples) for n in range(size)])
+            )
+            return Taps(*(x.cpu() for x in policy.encode(inputs)))
+
+        taps = encode()
+        if (cache := taps.states.nbytes * len(samples) // size) <= command.cache.max_gb * 1e9:
+            cost = replace(cost, cache=cache, caching=_timed(encode) * len(samples) / size)
+            batches.cached = lambda _: taps
+    trainer = Trainer(policy, batches)
+    with closing(load_ahead(batches, count(), command.train.workers)) as stream:
+        backward = _timed(lambda: trainer.backward(1, islice(stream, 1)))
+    return replace(cost, update=parts * backward + _timed(lambda: trainer.apply(1)))
+
+
+def _episode(
+    policy: Policy, benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance
+) -> float:
+    """An untrained policy plays to the step limit, so a good one takes less."""
+    split, tasks = next(iter(plan_tasks(benchmark, config, trained).items()))
+    with simulators(policy, benchmark, config) as workers:
+        few = replace(config, splits=[split], tasks=tasks[:1], episodes=len(workers))
+        episodes = plan_episodes(benchmark, few, trained)[split]
+        start = time.perf_counter()
+        for rollout in play(policy, workers, episodes, config.control, config.execute):
+            require(not rollout.error, str(rollout.error))
+        return (time.perf_counter() - start) / len(episodes)
+
+
+def _timed(work: Callable[[], object]) -> float:
+    def finished() -> float:
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start, times = finished(), 1
+    while (elapsed := finished() - start) < SECONDS:
+        times += 1
+    return elapsed / times
