@@ -69,6 +69,7 @@ class SimulatedBenchmark(Benchmark):
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
     fps: ClassVar[int]  # of its videos
     has_wrong_instructions: ClassVar[bool] = False
+    sources: ClassVar[tuple[str, ...]] = ()  # packages that each make other scenes from one seed
 
     def published(self) -> Provenance:
         """What its whole dataset holds, for planning without it."""

@@ -33,6 +33,7 @@ COMMANDS = {
         "check a dataset, and show what the model will see",
     ),
     "serve": ("run=RUN", "answer openpi clients over a WebSocket"),
+    "bench": ("only=ROW", "time each stage against the usual way of doing it"),
     "backbones": ("format=table", "list the backbones with their sizes and licences"),
     "doctor": (
         "backbone=NAME",
@@ -141,6 +142,10 @@ def _run(options: "Options", job: "Job") -> None:
         from experiments.serve.server import serve
 
         serve(job.config)
+    elif command == "bench":
+        from experiments.bench.table import bench
+
+        bench(job.config)
     elif command == "backbones":
         from experiments.list_backbones import list_backbones
 

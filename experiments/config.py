@@ -251,6 +251,14 @@ class PlanCommand(StudyCommand, PrintsTable):
 
 
 @dataclass
+class BenchCommand(PrintsTable):
+    eval: EvalConfig
+    only: list[str] | None = None
+    quick: bool = False
+    device: str = "auto"
+
+
+@dataclass
 class InspectCommand(PrintsTable):
     benchmark: BenchmarkConfig
     policy: HeadConfig

@@ -121,7 +121,8 @@ def _closed_loop(
 def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[Record]:
     records, folder = evaluation.records(), evaluation.folder
     for record in records:
-        differing = [k for k, v in common.get(record["split"], {}).items() if record.get(k) != v]
+        own = record | {"protocol": str(record.get("protocol")).partition(" ")[0]}
+        differing = [k for k, v in common.get(record["split"], {}).items() if own.get(k) != v]
         require(
             not differing,
             f"{folder} holds results with another {' and '.join(differing)}; move it away",
@@ -146,9 +147,11 @@ def _play(
         simulators(policy, benchmark, config, len(episodes)) as workers,
         progress("Evaluating", len(episodes)) as bar,
     ):
+        source = _source(benchmark, workers[0].versions or {}, earlier)
         for rollout in play(policy, workers, episodes, config.control, config.execute):
             episode = rollout.episode
             record = common[episode.split] | {"task": episode.task, "episode": episode.index}
+            record["protocol"] += source
             if rollout.error:
                 record |= {"success": None, "error": rollout.error}
             else:
@@ -169,6 +172,19 @@ def _play(
             if not works and len(records) >= HOPELESS:
                 break
     return records
+
+
+def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: list[Record]) -> str:
+    """Ends the protocol's name, so that results from two sources are never pooled or compared."""
+    source = "".join(f" {name} {versions[name]}" for name in benchmark.sources if name in versions)
+    for record in earlier:
+        before = record["protocol"].partition(" ")[2]
+        require(
+            before == source.strip(),
+            f"this evaluation began on {before}, and{source} has other scenes; name the same "
+            "simulator with eval.python",
+        )
+    return source
 
 
 def _save_video(rollout: Rollout, folder: Path, fps: int) -> str | None:

@@ -21,6 +21,7 @@ from yaml import YAMLError, safe_load
 
 import conf
 from experiments.config import (
+    BenchCommand,
     CollectCommand,
     DemoCommand,
     DoctorCommand,
@@ -49,6 +50,7 @@ SCHEMAS = {
     "serve": ServeCommand,
     "study": StudyCommand,
     "plan": PlanCommand,
+    "bench": BenchCommand,
 }
 GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
 REQUIRED = {

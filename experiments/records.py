@@ -1,11 +1,11 @@
 """Episode records: the lines of `episodes.jsonl`."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from octap.errors import OctapError
+from octap.formats import stream_lines
 
 FORMAT_VERSION = 1
 RECORDS = "episodes.jsonl"
@@ -32,19 +32,10 @@ def read_records(path: Path) -> list[Record]:
 
 def stream_records(path: Path) -> Iterator[Record]:
     """One at a time, since a million would take gigabytes. A cut-off last line is left out."""
-    count = 0
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = json.loads(line.decode().lstrip("\ufeff"))
-            except ValueError as error:
-                if line.endswith(b"\n") and line.decode("utf-8-sig", "replace").strip():
-                    raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
-                continue
-            count += 1
-            if problem := _problem(record):
-                raise OctapError(f"{path}, record {count} {problem}")
-            yield record
+    for number, record in enumerate(stream_lines(path), 1):
+        if problem := _problem(record):
+            raise OctapError(f"{path}, record {number} {problem}")
+        yield record
 
 
 def _problem(record: Any) -> str | None:

@@ -43,16 +43,20 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
+def stream_lines(path: Path) -> Iterator[Any]:
     """A JSON-lines file, less a last line that a kill cut off."""
-    rows, lines = [], path.read_bytes().split(b"\n") if path.exists() else []
-    for number, line in enumerate(lines, 1):
-        try:
-            rows += [json.loads(line)] if line.strip() else []
-        except ValueError as error:
-            if number < len(lines):
-                raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
-    return rows
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                line.encode()  # fails on what was not UTF-8
+                yield json.loads(line.lstrip("\ufeff"))  # joined files keep their marks
+            except ValueError as error:
+                if line.endswith("\n") and line.strip().strip("\ufeff"):
+                    raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    return list(stream_lines(path)) if path.exists() else []
 
 
 def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:

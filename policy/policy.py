@@ -60,7 +60,7 @@ class Policy(nn.Module):
     def load(
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
-        """Opens a run's `policy` folder, ready to act."""
+        """Opens a run's `policy` folder, or a hub id, ready to act."""
         folder, place = storage.locate(folder), hardware.pick_device(device)
         dtype = hardware.pick_dtype(precision, place)
         backbone, head, embodiment = storage.read_description(folder)

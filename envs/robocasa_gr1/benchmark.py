@@ -67,11 +67,12 @@ class RobocasaGr1(SimulatedBenchmark):
     episodes = 50
     version = 1
     fps = 4
+    sources = ("robocasa", "robocasa_gr1")
     jitter: ClassVar = {"brightness": 0.3, "contrast": 0.4, "saturation": 0.5, "hue": 0.08}
 
     def training_data(self, root: Path) -> TrainingData:
         found = find_datasets(root)
-        usual = [task for task in self.tasks if SPLIT_OF[task] == "in_distribution"]
+        usual = self.published().tasks
         paths: dict[str, Path] = {}
         for path in (path for path in found if _task(path) in usual):
             twin = paths.setdefault(_task(path), path)
@@ -90,6 +91,9 @@ class RobocasaGr1(SimulatedBenchmark):
             notes = [f"No folder of {root} is named after a task, so nothing shows what it holds."]
         folders = [Folder(name, Gr1Demonstrations(p, ["ego_view"])) for name, p in named.items()]
         return TrainingData(folders, Provenance(tasks, False), EMBODIMENT, notes)
+
+    def published(self) -> Provenance:
+        return Provenance([t for t in self.tasks if SPLIT_OF[t] == "in_distribution"], False)
 
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:
         if split == "in_distribution":

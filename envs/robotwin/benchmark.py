@@ -91,6 +91,12 @@ class RoboTwin(SimulatedBenchmark):
             folders, Provenance(tasks, RANDOMISED in kinds), self.embodiment(), notes
         )
 
+    def published(self) -> Provenance:
+        return Provenance(list(self.tasks), self.scenes == "all")
+
+    def scene_kinds(self, split: str, trained: Provenance) -> int:
+        return len(_kinds(split, trained))
+
     def test_episodes(
         self,
         tasks: Mapping[str, Sequence[str]],
@@ -99,11 +105,7 @@ class RoboTwin(SimulatedBenchmark):
         trained: Provenance,
         installation: Installation,
     ) -> list[Episode]:
-        kinds = {
-            "in_distribution": (CLEAN, RANDOMISED) if trained.randomised else (CLEAN,),
-            "clean2random": (RANDOMISED,),
-        }
-        parts = [(s, task, kind) for s in tasks for task in tasks[s] for kind in kinds[s]]
+        parts = [(s, task, kind) for s in tasks for task in tasks[s] for kind in _kinds(s, trained)]
         spec = self.simulator(self.embodiment(), installation)
         assert installation.seeds
         scenes = accepted_scenes(
@@ -128,6 +130,12 @@ class RoboTwin(SimulatedBenchmark):
         tasks = {"clean2random": self.tasks[:1]}
         [episode] = self.test_episodes(tasks, 1, 0, Provenance([], False), installation)
         return self.embodiment(), episode
+
+
+def _kinds(split: str, trained: Provenance) -> tuple[str, ...]:
+    if split == "clean2random":
+        return (RANDOMISED,)
+    return (CLEAN, RANDOMISED) if trained.randomised else (CLEAN,)
 
 
 def _contents(folder: Path) -> tuple[str, str]:

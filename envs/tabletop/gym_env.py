@@ -76,8 +76,7 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
         if terminated or truncated:
             self._episode = None
         if "observation" not in status:  # the simulator draws nothing once it is done
-            self._call("__setattr__", "done", False)
-            status = self._call("step", [])
+            status["observation"] = self._call("observe")
         info = {"is_success": success}
         return self._observe(status, episode), float(success), terminated, truncated, info
 

@@ -16,11 +16,11 @@ from experiments.evaluation import Evaluation
 from experiments.files import digest, safe_name
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.options import FREE_FORM, MOST_RUNS, Job, Options, flatten
+from experiments.report.study import FORMAT_VERSION
 from experiments.runs import bearing, earlier_run
 from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
 from octap.errors import naming, require
 
-FORMAT_VERSION = 1
 AXES = {"backbone": "backbones", "benchmark": "benchmarks", "seed": "seeds"}
 NO_DATA = "?"  # stands for a dataset that a plan can do without
 
@@ -116,6 +116,7 @@ class Design:
             if a.benchmark.name == b.benchmark.name
             for key, _ in a.settings.items() ^ b.settings.items()
         }
+        varies |= {"train.updates"} if self.file.scale_updates else set()
         arms = []
         for arm in self.arms:
             values = arm.settings | flatten(asdict(arm.train.config))
@@ -125,6 +126,7 @@ class Design:
                 "benchmark": arm.benchmark.name,
                 "settings": {key: values[key] for key in sorted(varies) if key in values},
                 "splits": arm.evaluate.config.eval.splits,
+                "evaluation": bearing(arm.evaluate.changes),
                 "runs": [run.relative_to(self.out).as_posix() for run in runs],
             })  # fmt: skip
         described = {"name": self.file.name, "varies": sorted(varies), "arms": arms}

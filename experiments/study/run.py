@@ -3,6 +3,7 @@
 from experiments.files import find_files
 from experiments.launch.task import Task
 from experiments.records import HELD_OUT, RECORDS
+from experiments.report.study import STUDY_FILE
 from experiments.study.design import Design
 from octap.console import say
 from octap.errors import OctapError, require, require_no_failures
@@ -22,7 +23,7 @@ def run_study(design: Design) -> None:
     finished = len(design.runs) - len(tasks) - len(failures)
     say(f"{finished} of {len(design.runs)} runs are finished.")
     _collect(design)
-    write_json(design.out / "study.json", design.describe())
+    write_json(design.out / STUDY_FILE, design.describe())
     failures |= design.launcher.run(tasks, design.out / "logs")
     try:
         if any(find_files(design.out, name) for name in (RECORDS, HELD_OUT)):

@@ -47,6 +47,10 @@ class Simulator:
                 self._advance(action)
         return self._status()
 
+    def observe(self) -> dict[str, Any]:
+        images = {"front": self.camera.picture(self.image_size)}
+        return {"images": images, "state": self.arm.state()}
+
     def film(self, episode: dict[str, Any], actions: np.ndarray) -> dict[str, Any]:
         """Replays an episode's actions, with a large picture of every step."""
         self._begin(episode)
@@ -98,8 +102,7 @@ class Simulator:
     def _status(self) -> dict[str, Any]:
         status: dict[str, Any] = {"done": self.done, "success": self.success, "steps": self.steps}
         if not self.done:
-            images = {"front": self.camera.picture(self.image_size)}
-            status["observation"] = {"images": images, "state": self.arm.state()}
+            status["observation"] = self.observe()
         return status
 
     def _solved(self) -> bool:

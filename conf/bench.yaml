@@ -1,0 +1,4 @@
+defaults:
+  - bench_schema
+  - eval: default
+  - _self_
