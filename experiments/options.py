@@ -142,13 +142,16 @@ class Options:
         }
         ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
 
-    def jobs(self, arguments: Sequence[str], multirun: bool = False) -> list[Job]:
+    def jobs(
+        self,
+        arguments: Sequence[str],
+        multirun: bool = False,
+        hint: str = "add -m to sweep over several values",
+    ) -> list[Job]:
         """One job, or with `multirun` one for each combination, each in a folder of its own."""
         choices = dict(self._read(argument) for argument in arguments)
         swept = [key for key, values in choices.items() if len(values) > 1]
-        require(
-            multirun or not swept, f"{' and '.join(swept)}: add -m to sweep over several values"
-        )
+        require(multirun or not swept, f"{' and '.join(swept)}: {hint}")
         count = prod(map(len, choices.values()))
         require(count <= MOST_RUNS, f"that is {count:,} runs, and a sweep may have {MOST_RUNS:,}")
         jobs = []
@@ -239,6 +242,7 @@ class Options:
         overrides = [
             f"{'++' * key.startswith(FREE_FORM)}{key}={'_' if key in AS_TYPED else value}"
             for key, value in given.items()
+            if key != "study"  # a name or a path, which Hydra would take for a group's file
         ]
         if (
             "policy" in given

@@ -38,7 +38,7 @@ def refusal(capsys):
     def run(*arguments):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 1
-        return capsys.readouterr().err.partition("octap: ")[2]
+        return capsys.readouterr().err.rpartition("octap: ")[2]
 
     return run
 

@@ -40,7 +40,7 @@ class Runner:
     def __call__(self, config: Any) -> None:
         number, cluster = config.task, self._cluster()
         rank, ranks = int(cluster.get("RANK", 0)), int(cluster.get("WORLD_SIZE", 1))
-        with self._slot() as gpus, holding() as signals:
+        with self.slot() as gpus, holding() as signals:
             failure = None
             for step in self.tasks[number].steps:
                 if not (failure or signals):
@@ -107,7 +107,7 @@ class Runner:
         return {name.upper(): str(getattr(job, name)) for name in names}
 
     @contextmanager
-    def _slot(self) -> Iterator[dict[str, str]]:
+    def slot(self) -> Iterator[dict[str, str]]:
         for number, gpus in cycle(enumerate(self.slots)):
             with suppress(Timeout), FileLock(self.folder / f"slot-{number}.lock", timeout=0.1):
                 yield {"CUDA_VISIBLE_DEVICES": gpus}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
-from envs.registry import get_benchmark
+from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from experiments.config import StudyCommand, require_known
 from experiments.episode_plan import plan_tasks
@@ -96,6 +96,9 @@ class Design:
         count = prod(map(len, self.axes)) * len(self.file.seeds)
         require(count <= MOST_RUNS, f"that is {count:,} runs, and a study may have {MOST_RUNS:,}")
         require(max(self.file.seeds) < 2**32, "a seed must be from 0 to 4294967295")
+        splits = {s: None for kind in BENCHMARKS.values() for s in getattr(kind, "splits", ())}
+        for split in self.file.splits:
+            require_known("split", split, splits)
         self.arms = [self._arm(choices) for choices in product(*self.axes)]
         self._check_arms()
         self.pairs = self._pairs()
@@ -200,13 +203,12 @@ class Design:
             or key in options.types
             or (command == "train" and key.startswith(FREE_FORM))
         ]
-        [job] = options.jobs(own)
-        return job
+        return options.jobs(own, hint="a study varies settings through its `ablations`")[0]
 
     def _check_arms(self) -> None:
-        splits = {s: None for arm in self.arms for s in getattr(arm.benchmark, "splits", ())}
         for split in self.file.splits:
-            require_known("split", split, splits)
+            has = any(split in getattr(arm.benchmark, "splits", ()) for arm in self.arms)
+            require(has, f"none of the study's benchmarks has the split {split}")
         seen: dict[object, Arm] = {}
         for arm in self.arms:
             config = arm.train.config

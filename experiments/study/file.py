@@ -71,14 +71,18 @@ def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
         require(benchmarks, "it names no benchmarks")
         scaled = str(content.get("scale_updates", "false")).lower()
         require_known("scale_updates", scaled, ("true", "false"))
-        percents = _numbers(content, "percents")
+        percents, seeds = (
+            _numbers(content, "percents"),
+            _numbers({"seeds": "0,1,2"} | content, "seeds"),
+        )
+        require(seeds, "it names no seeds")
         return StudyFile(
             name=path.stem,
             benchmarks=benchmarks,
             backbones=backbones,
             percents=[Choice(f"{n}%", {"data.percent": str(n)}) for n in percents],
             ablations=_choices(content, "ablations", None),
-            seeds=_numbers(content, "seeds") or [0, 1, 2],
+            seeds=seeds,
             splits=_names(content, "splits"),
             reference=_names(content, "reference"),
             scale_updates=scaled == "true",

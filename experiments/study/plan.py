@@ -73,7 +73,7 @@ def _from_card(design: Design, arm: Arm) -> Cost:
 
 
 def _row(design: Design, run: StudyRun, cost: Cost) -> dict[str, Any]:
-    config, episodes = run.arm.train.config, _episodes(run.arm)
+    config, episodes = run.arm.train.config, count_episodes(run.arm)
     try:
         steps = len(run.steps())
         done = newest_position(run.folder).update if steps == 2 else config.train.updates
@@ -97,7 +97,7 @@ def _row(design: Design, run: StudyRun, cost: Cost) -> dict[str, Any]:
     }
 
 
-def _episodes(arm: Arm) -> int:
+def count_episodes(arm: Arm) -> int:
     if not isinstance(benchmark := arm.benchmark, SimulatedBenchmark):
         return 0
     config, trained = arm.evaluate.config.eval, expected_data(benchmark, arm.collect)

@@ -1,0 +1,135 @@
+"""Study files and plans. Nothing trains here."""
+
+import json
+
+import pytest
+
+from experiments.config import StudyCommand
+from experiments.study.design import Design
+from experiments.study.plan import count_episodes
+
+BASE = "benchmarks: [tabletop]\nbackbones: [dinov2_small, vit_base]\n"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text):
+        (path := tmp_path / "my study, café.yaml").write_bytes(text.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def plan(octap, capsys, tmp_path):
+    def plan(*arguments):
+        capsys.readouterr()
+        octap("plan", *arguments, f"out={tmp_path / 'out'}", "format=json")
+        assert not (tmp_path / "out").exists()
+        return json.loads(capsys.readouterr().out)
+
+    return plan
+
+
+def design(study, *arguments, **lists):
+    return Design(StudyCommand(str(study), "out", **lists), arguments, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "episodes", "comparisons"),
+    [
+        ("robotwin_full", 24, 10_000, 7),
+        ("robotwin_clean2random", 24, 5_000, 7),
+        ("robocasa_gr1", 24, 4_400, 7),
+        ("data_efficiency", 96, 1_200, 28),
+        ("tap_ablation", 12, 10_000, 3),
+    ],
+)
+def test_the_papers_studies(name, runs, episodes, comparisons):
+    study = design(name)
+    assert len(study.runs) == runs and study.comparisons(study.arms[0]) == comparisons
+    assert count_episodes(study.arms[0]) == episodes
+    recipes = {(a.train.config.train.updates, a.train.config.train.batch_size) for a in study.arms}
+    assert recipes == {(40_000, 1280)}
+
+
+def test_a_plan_has_cost_disk_and_the_corrected_gap(plan, write):
+    rows = plan(
+        "study=robocasa_gr1", "backbones=groundingpi,qwen3_vl_4b", "rate=100", "eval_rate=2"
+    )
+    assert [row["status"] for row in rows] == ["new"] * 6
+    assert rows[0]["train_hours"] == pytest.approx(40_000 * 1280 / 100 / 3600)
+    assert rows[0]["eval_hours"] == pytest.approx(4400 / 2 / 60)
+    assert 17 < rows[0]["disk_gb"] < 21 and rows[0]["detectable_gap_sds"] == pytest.approx(
+        3.5, 0.02
+    )
+    against_one, all_pairs = (
+        plan(f"study={write(BASE + 'percents: [50, 100]' + more)}")[0]["detectable_gap_sds"]
+        for more in ("\nreference: vit_base", "")
+    )
+    assert 3.6 < against_one < all_pairs - 1
+    assert plan("study=tabletop", "seeds=4")[0]["detectable_gap_sds"] is None
+
+
+def test_each_arm_meets_the_reference_that_is_otherwise_the_same(write):
+    study = design(write(BASE + "percents: [25, 100]\nscale_updates: true\nreference: vit_base"))
+    assert study.pairs == [(f"dinov2_small, {n}%", f"vit_base, {n}%") for n in (25, 100)]
+    assert [arm.train.config.train.updates for arm in study.arms] == [10_000, 40_000] * 2
+    assert study.describe()["varies"] == ["backbone", "data.percent", "train.updates"]
+
+
+def test_a_longer_study_keeps_the_folders_of_the_shorter(write):
+    short = design(write(BASE))
+    more = "percents: [50, 100]\nseeds: [0, 1, 2, 3]\nablations: [plain, ../x: {backbone.taps: 4}]"
+    folders = {run.folder for run in design(write(BASE + more)).runs}
+    assert {run.folder for run in short.runs} < folders and len(folders) == 32
+    assert all(len(folder.parts) == 4 and ".." not in folder.parts for folder in folders)
+
+
+def test_a_file_as_people_save_it_reads_like_a_clean_one(write):
+    clean = design(write(BASE + "settings: {train.lr: 0.0003, train.betas: [0.5, 0.9]}"))
+    messy = design(
+        write(
+            "\ufeff# café\r\n\r\nbenchmarks: tabletop\r\nbackbones:\r\n  - dinov2_small\r\n\r\n"
+            "  - vit_base:\r\nsplits:\r\nsettings:\r\n  train:\r\n    lr: 3e-4\r\n"
+            "    betas: 0.5, 0.9"
+        )
+    )
+    assert [arm.train.config for arm in messy.arms] == [arm.train.config for arm in clean.arms]
+    assert clean.arms[0].train.config.train.lr == 3e-4
+
+
+def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):
+    study = design(write(BASE + "settings: {train.lr: 1, data.root: 'a, ${b}'}"), "train.lr=2")
+    config = study.arms[0].train.config
+    assert (config.train.lr, config.data.root) == (2, "a, ${b}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "a study is a mapping"),
+        ("backbones: [a", "café.yaml"),
+        (BASE + "seed: 1", "did you mean 'seeds'"),
+        (BASE + "seeds: [1, 01]", "twice"),
+        (BASE + "seeds: []", "no seeds"),
+        (BASE + "seeds: [0]\nseeds: [1]", "twice"),
+        (BASE + "seeds: [-1]", "whole numbers"),
+        (BASE + "percents: [0]", "data.percent"),
+        (BASE + "splits: [clean2rand]", "did you mean 'clean2random'"),
+        (BASE + "reference: vit", "unknown reference"),
+        (BASE + "settings: {train.update: 1}", "did you mean 'train.updates'"),
+        (BASE + "settings: {seed: 1}", "takes `seeds`"),
+        (BASE + "settings: {train.lr: '1,2'}", "ablations"),
+        (BASE + "ablations: [a, b]", "the same settings"),
+        (BASE + "ablations: [a, b: {eval.execute: 4}]", "octap eval"),
+        (BASE + "percents: [50]\nablations: [b: {data.percent: 4}]", "two of the study's lists"),
+        (BASE + f"seeds: {list(range(200))}\npercents: {list(range(1, 101))}", "40,000 runs"),
+        ("benchmarks: [robotwin]\nbackbones: [vit_base]\nsplits: [clean2random]", "clean scenes"),
+        ("benchmarks: [robotwin]\nbackbones: [vit_base]", "data.root=FOLDER"),
+        ("benchmarks: [tabletop]\nbackbones: [dino_small]", "did you mean 'dinov2_small'"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(text, message, write, refusal, tmp_path):
+    assert message in refusal("study", f"study={write(text)}", f"out={tmp_path / 'out'}")
+    assert not (tmp_path / "out").exists()
