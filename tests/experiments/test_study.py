@@ -42,7 +42,7 @@ def study(tiny, tmp_path):
 
 
 def stamps(folder):
-    files = [*folder.rglob("model.safetensors"), *folder.rglob("episodes.jsonl")]
+    files = [*folder.rglob("policy/model.safetensors"), *folder.rglob("episodes.jsonl")]
     return {file: file.stat().st_mtime_ns for file in files}
 
 
