@@ -93,10 +93,10 @@ class LeRobotDemonstrations(Demonstrations):
     def trajectory(self, episode: int) -> Trajectory:
         entry = self.layout.episodes[episode]
         task = DESCRIPTION if DESCRIPTION in self.features else "task_index"
-        columns = ("episode_index", task, *self.columns["state"], *self.columns["action"])
+        columns = (task, *self.columns["state"], *self.columns["action"])
         with naming(self.where(episode), FAULTS):
             rows = _read_table(self.root / entry.table, columns)
-            rows = rows.take(_own_rows(rows, entry.number))
+            rows = rows.take(_own_rows(self.root / entry.table, entry.number))
             require(
                 len(rows) == entry.length > 0,
                 f"it has {len(rows)} rows of that episode_index, and the episode list says "
@@ -115,17 +115,25 @@ class LeRobotDemonstrations(Demonstrations):
         return Trajectory(state, actions, [(text,) for text in texts])
 
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
-        entry, images = self.layout.episodes[episode], {}
+        entry, found = self.layout.episodes[episode], {}
         with naming(self.where(episode), FAULTS):
-            for camera, key in self.cameras.items():
-                if key in entry.videos:
-                    clip = entry.videos[key]
-                    images[camera] = read_frame(self.root / clip.file, clip.first + frame)
-                else:
-                    images[camera] = _read_picture(
-                        self.root / entry.table, key, entry.number, frame
-                    )
-        return images
+            for key, clip in entry.videos.items():
+                found[key] = read_frame(self.root / clip.file, clip.first + frame)
+            if keys := tuple(key for key in self.cameras.values() if key not in found):
+                table = self.root / entry.table
+                found |= _read_pictures(table, keys, _own_rows(table, entry.number)[frame])
+        return {camera: found[key] for camera, key in self.cameras.items()}
+
+    def detour(self) -> float:
+        """Roughly how many times more a frame costs at random than in order, by the first files."""
+        entry = self.layout.episodes[0]
+        with naming(self.where(0), FAULTS):
+            videos = [self.root / clip.file for clip in entry.videos.values()]
+            spans = [count_frames(v) / max(1, count_frames(v, keys_only=True)) for v in videos]
+            if len(videos) < len(self.cameras):
+                table = self.root / entry.table
+                spans.append(np.diff(_group_starts(table, table.stat().st_ctime_ns)).mean())
+        return max(spans) / 4  # half of the way on average, and half of those frames are skipped
 
     def _check_frames(self, clip: Clip, rows: int) -> None:
         found = max(0, count_frames(self.root / clip.file) - clip.first)
@@ -201,15 +209,34 @@ def _read_columns(path: Path, columns: tuple[str, ...], _version: int) -> pa.Tab
         return file.read(list(columns), use_threads=False).combine_chunks()
 
 
-def _own_rows(table: pa.Table, episode: int) -> np.ndarray:
-    return np.flatnonzero(table["episode_index"].to_numpy() == episode)
+def _own_rows(path: Path, episode: int) -> np.ndarray:
+    order, episodes = _rows_by_episode(path, path.stat().st_ctime_ns)
+    return order[episodes.searchsorted(episode) : episodes.searchsorted(episode, side="right")]
 
 
-def _read_picture(path: Path, key: str, episode: int, frame: int) -> np.ndarray:
-    """A picture that is stored in the table itself."""
-    row = _own_rows(_read_table(path, ("episode_index",)), episode)[frame]
+@lru_cache(maxsize=2)
+def _rows_by_episode(path: Path, version: int) -> tuple[np.ndarray, np.ndarray]:
+    episodes = _read_columns(path, ("episode_index",), version)["episode_index"].to_numpy()
+    return (order := np.argsort(episodes, kind="stable")), episodes[order]
+
+
+def _read_pictures(path: Path, keys: tuple[str, ...], row: int) -> dict[str, np.ndarray]:
+    """Pictures that are stored in the table itself."""
+    starts = _group_starts(path, version := path.stat().st_ctime_ns)
+    group = int(starts.searchsorted(row, side="right")) - 1
+    cells = _read_group(path, keys, group, version)
+    stored = {key: cells[key][row - starts[group]]["bytes"].as_py() for key in keys}
+    return {key: np.array(Image.open(io.BytesIO(stored[key])).convert("RGB")) for key in keys}
+
+
+@lru_cache(maxsize=64)
+def _group_starts(path: Path, _version: int) -> np.ndarray:
+    """Each row group's first row, and then the number of rows."""
+    about = pq.read_metadata(path)
+    return np.cumsum([0, *(about.row_group(i).num_rows for i in range(about.num_row_groups))])
+
+
+@lru_cache(maxsize=1)  # Parquet gives no less than a row group, and the next frame is in it too
+def _read_group(path: Path, keys: tuple[str, ...], group: int, _version: int) -> pa.Table:
     with pq.ParquetFile(path) as file:
-        sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-        group = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
-        cell = file.read_row_group(group, [key], use_threads=False)[key][row - sum(sizes[:group])]
-    return np.array(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
+        return file.read_row_group(group, list(keys), use_threads=False)

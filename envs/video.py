@@ -1,8 +1,8 @@
 """Writes videos, and reads their frames by number."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 
 from octap.errors import OctapError, naming, require
 
@@ -43,71 +44,101 @@ def read_video(path: Path) -> list[np.ndarray]:
 
 
 def read_frame(path: Path, number: int) -> np.ndarray:
-    """Exactly that frame, or an error: never a neighbour."""
+    """Exactly that frame, or an error: never a neighbour. Frames are quickest read in order."""
     with naming(f"cannot read frame {number} of {path}", FAULTS):
+        video = _open(path)
         try:
-            frame = _decode(_open(path), number, begin=number)
+            frame = video.decode(number, begin=None if video.is_near(number) else number)
         except av.InvalidDataError:  # in H.264 with open GOPs, a key frame refers further back
-            frame = _decode(_open(path), number, begin=0)
+            frame = video.decode(number, begin=0)
         if frame is not None and not frame.is_corrupt:
-            return frame.to_ndarray(format="rgb24")
+            return video.converter.reformat(frame, format="rgb24").to_ndarray()
     raise OctapError(f"{path} has no frame {number}, or it is damaged")
 
 
-def count_frames(path: Path) -> int:
+def count_frames(path: Path, keys_only: bool = False) -> int:
     """Those really in the file, whatever its header says. They must be evenly spaced."""
     with naming(f"cannot read {path}", FAULTS):
-        return _count(path, _version(path))
+        return _count(path, _version(path))[keys_only]
 
 
-def _decode(container: InputContainer, number: int, begin: int) -> av.VideoFrame | None:
-    """That frame, from the key frame before `begin`. Frames that it does not need are skipped."""
-    stream = container.streams.video[0]
-    (start, ticks), decoder = _clock(stream), stream.codec_context
-    for packet in _packets_from(container, begin):
-        if decoder.name == "h264":  # other decoders read this setting once, when they start
-            wanted = packet.pts is None or round((packet.pts - start) / ticks) == number
-            decoder.skip_frame = "DEFAULT" if wanted else "NONREF"
-        for frame in decoder.decode(packet):
-            found = round(((frame.pts or 0) - start) / ticks)
-            if found >= number:
-                return frame if found == number else None
-    return None
+class _Video:
+    """An open file, and how far its decoder has come."""
 
+    def __init__(self, container: InputContainer) -> None:
+        self.container, self.stream = container, container.streams.video[0]
+        self.stream.thread_count = 1
+        self.stream.codec_context.options = {"err_detect": "explode"}  # or damage is painted over
+        self.converter = VideoReformatter()
+        self.packets: Iterator[av.Packet] = iter(())
+        self.decoded: deque[av.VideoFrame] = deque()
+        self.last: int | None = None  # the frame that was read, if decoding can go on from it
+        self.key = 0  # the key frame before that
+        if not (self.stream.guessed_rate and self.stream.time_base):
+            raise OctapError("it has no frame rate")
+        self.start = self.stream.start_time or 0
+        self.ticks = float(1 / (self.stream.guessed_rate * self.stream.time_base))  # in a frame
 
-def _packets_from(container: InputContainer, number: int) -> Iterable[av.Packet]:
-    """From a key frame that is shown no later. A seek alone may find one just after."""
-    stream = container.streams.video[0]
-    start, ticks = _clock(stream)
-    for earlier in range(number, -1, -1):
-        container.seek(start + round(earlier * ticks), stream=stream)
-        first = next(packets := container.demux(stream))
-        if first.pts is None or round((first.pts - start) / ticks) <= number:
-            return chain([first], packets)
-    return []
+    def __del__(self) -> None:
+        self.container.close()  # PyAV's own cycles would keep it, and its frames
+
+    def number(self, time: int) -> int:
+        return round((time - self.start) / self.ticks)
+
+    def seek(self, number: int) -> Iterator[av.Packet]:
+        self.last = None
+        self.decoded.clear()
+        self.container.seek(self.start + round(number * self.ticks), stream=self.stream)
+        return self.container.demux(self.stream)
+
+    def is_near(self, number: int) -> bool:
+        """Whether it lies ahead, by less than key frames are known to lie apart."""
+        return self.last is not None and 0 < number - self.last <= self.last - self.key + 1
+
+    def decode(self, number: int, begin: int | None) -> av.VideoFrame | None:
+        """From the key frame before `begin`, or else onwards. Needless frames are skipped."""
+        if begin is not None:
+            self.packets = self._packets_from(begin)
+        self.last, decoder = None, self.stream.codec_context
+        while True:
+            while self.decoded:
+                frame = self.decoded.popleft()
+                found = self.number(frame.pts or 0)
+                self.key = found if frame.key_frame else self.key
+                if found == number:
+                    self.last = found
+                if found >= number:
+                    return frame if found == number else None
+            if (packet := next(self.packets, None)) is None:
+                return None
+            if decoder.name == "h264":  # other decoders read this setting once, when they start
+                passed = packet.pts is not None and self.number(packet.pts) < number
+                decoder.skip_frame = "NONREF" if passed else "DEFAULT"
+            self.decoded.extend(decoder.decode(packet))
+
+    def _packets_from(self, number: int) -> Iterator[av.Packet]:
+        """From a key frame that is shown no later. A seek alone may find one just after."""
+        for earlier in range(number, -1, -1):
+            first = next(packets := self.seek(earlier))
+            if first.pts is None or self.number(first.pts) <= number:
+                return chain([first], packets)
+        return iter(())
 
 
 @lru_cache(maxsize=64)  # many episodes may share a file
-def _count(path: Path, _version: tuple[int, ...]) -> int:
-    container = _open(path)
-    stream = container.streams.video[0]
-    start, ticks = _clock(stream)
-    container.seek(start, stream=stream)
-    times = [p.pts for p in container.demux(stream) if p.pts is not None and not p.is_corrupt]
-    numbers = np.sort(np.round((np.array(times) - start) / ticks))
-    numbers = numbers[numbers >= 0]  # an edit list may hide the first
+def _count(path: Path, _version: tuple[int, ...]) -> tuple[int, int]:
+    """All frames, and key frames."""
+    video, numbers, keys = _open(path), [], 0
+    for packet in video.seek(0):
+        if packet.pts is not None and not packet.is_corrupt:
+            numbers.append(video.number(packet.pts))
+            keys += packet.is_keyframe
+    numbers = sorted(number for number in numbers if number >= 0)  # an edit list may hide the first
     require(
-        np.array_equal(numbers, np.arange(len(numbers))),
+        numbers == list(range(len(numbers))),
         "some of its frames are missing, or they are not evenly spaced in time",
     )
-    return len(numbers)
-
-
-def _clock(stream: av.VideoStream) -> tuple[int, float]:
-    """The first frame's time and a frame's length, in the stream's ticks."""
-    if not (stream.guessed_rate and stream.time_base):
-        raise OctapError("it has no frame rate")
-    return stream.start_time or 0, float(1 / (stream.guessed_rate * stream.time_base))
+    return len(numbers), keys
 
 
 def _version(path: Path) -> tuple[int, ...]:
@@ -115,26 +146,13 @@ def _version(path: Path) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-def _open(path: Path) -> InputContainer:
+def _open(path: Path) -> _Video:
     """Kept open for each process: a forked one must not share its parent's file position."""
-    return _open_once(path, os.getpid(), _version(path)).container
-
-
-@dataclass
-class _Held:
-    """Closes a video that leaves the cache. PyAV's own cycles would keep it, and its frames."""
-
-    container: InputContainer
-
-    def __del__(self) -> None:
-        self.container.close()
+    return _open_once(path, os.getpid(), _version(path))
 
 
 @lru_cache(maxsize=32)
-def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> _Held:
+def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> _Video:
     container = av.open(str(path.absolute()))  # FFmpeg takes `take:2/a.mp4` for an address
     require(container.streams.video, "it holds no video")
-    stream = container.streams.video[0]
-    stream.thread_count = 1
-    stream.codec_context.options = {"err_detect": "explode"}  # or damage would be painted over
-    return _Held(container)
+    return _Video(container)

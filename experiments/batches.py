@@ -11,12 +11,12 @@ from enum import IntEnum
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2 import ColorJitter
 
 from backbones.base import Prepare
 from backbones.taps import Taps
 from experiments.config import TrainConfig
 from experiments.dataset import Samples
+from experiments.jitter import jittered
 from experiments.ranks import Ranks
 from policy.head import draw_times
 from policy.policy import Batch
@@ -49,6 +49,10 @@ class Batches:
     seed: int
     ranks: Ranks = field(default_factory=Ranks)
     order: tuple[int, np.ndarray] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.cached is None:
+            self.samples.cache_frames(self.train)
 
     @property
     def parts(self) -> int:
@@ -89,11 +93,7 @@ class Batches:
         rngs = [generator(self.seed, Stream.VIEW, p) for p in positions] if self.jitter else None
         images, instructions = self.samples.observe(indices, rngs)
         if self.jitter:
-            for views, position in zip(
-                torch.from_numpy(images).movedim(-1, -3), positions, strict=True
-            ):
-                with torch.random.fork_rng(devices=[]):
-                    seed = generator(self.seed, Stream.JITTER, position).integers(2**63)
-                    torch.default_generator.manual_seed(int(seed))
-                    views.copy_(ColorJitter(**self.jitter)(views))
+            for views, position in zip(images, positions, strict=True):
+                seed = generator(self.seed, Stream.JITTER, position).integers(2**63)
+                views[:] = jittered(views, self.jitter, int(seed))
         return self.prepare(images, instructions)

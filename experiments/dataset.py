@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envs.registry import get_benchmark
+from experiments.config import CacheConfig, TrainConfig
 from experiments.files import digest
+from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
 from octap.console import progress, say
 from octap.errors import naming
@@ -24,13 +26,22 @@ class Part(NamedTuple):
 
 
 class Dataset:
-    def __init__(self, benchmark: Mapping[str, Any], root: Path, cache: Path, workers: int) -> None:
+    def __init__(
+        self,
+        benchmark: Mapping[str, Any],
+        root: Path,
+        cache: Path,
+        workers: int,
+        max_gb: float = CacheConfig.max_gb,
+    ) -> None:
         self.benchmark = get_benchmark(benchmark)
         self.folders, self.provenance, described, notes = self.benchmark.training_data(root)
         for note in notes:
             say(note)
         self.embodiment = build_embodiment(described)
-        self.indexes = [Index(f.demonstrations, self.embodiment, cache) for f in self.folders]
+        self.indexes = [
+            Index(folder.demonstrations, self.embodiment, cache, max_gb) for folder in self.folders
+        ]
         new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
         with progress("Indexing", new) as bar:
             # Of the contents, so that the dataset may move.
@@ -53,6 +64,7 @@ class Samples:
         self.lengths = np.concatenate([part.source.lengths[part.episodes] for part in parts])
         counts = -(-self.lengths // stride)
         self.firsts, self.count = np.cumsum(counts) - counts, int(counts.sum())
+        self.caches: dict[Path, FrameCache] = {}  # by the index's folder
 
     def __len__(self) -> int:
         return self.count
@@ -72,6 +84,10 @@ class Samples:
     def moments(self, kind: str) -> Moments:
         return Moments.merge([part.source.moments(kind, part.episodes) for part in self.parts])
 
+    def cache_frames(self, train: TrainConfig) -> None:
+        """Readies the pictures to be read in any order, where this run would repay that."""
+        self.caches = cached_frames([part[1:] for part in self.parts], self.stride, train)
+
     def steps_left(self, indices: Sequence[int]) -> np.ndarray:
         places, frames = self._locate(indices)
         return np.asarray(self.lengths[places] - frames)
@@ -86,7 +102,7 @@ class Samples:
         images, instructions = [], []
         for number, (source, episode, frame) in enumerate(self._frames(indices)):
             rng = rngs[number] if rngs else None
-            cameras = source.demonstrations.images(episode, frame)
+            cameras = self.caches.get(source.folder, source.demonstrations).images(episode, frame)
             with naming(source.demonstrations.where(episode)):
                 images.append(self.embodiment.images(cameras, rng))
             wordings = source.wordings(episode, frame)

@@ -43,6 +43,7 @@ class Index:
     demonstrations: Demonstrations
     embodiment: Embodiment
     cache: Path
+    max_gb: float  # of frames that a run may keep there
 
     def __post_init__(self) -> None:
         state, action = self.embodiment.widths
