@@ -13,6 +13,7 @@ import pytest
 from envs.benchmark import Installation
 from envs.robocasa_gr1.benchmark import EMBODIMENT, RobocasaGr1
 from envs.workers import start_workers
+from experiments.bench.gr1 import agree, gym_actions
 from policy.embodiments import build_embodiment
 
 pytestmark = pytest.mark.outside
@@ -21,14 +22,6 @@ GR1 = RobocasaGr1()
 PROBE = Path(gr1_environment.__file__).with_name("gr1_probe")
 SAMPLE = Path(__file__).parents[3] / "shared" / "data" / "gr1_sample"
 NAME = "gr1_unified/{}_GR1ArmsAndWaistFourierHands_Env"
-VIEW = "video.ego_view_bg_crop_pad_res256_freq20"
-COLUMNS = {
-    "left_arm": slice(0, 7),
-    "left_hand": slice(7, 13),
-    "right_arm": slice(22, 29),
-    "right_hand": slice(29, 35),
-    "waist": slice(41, 44),
-}
 TASKS = {
     "in_distribution": "PnPCupToDrawerClose",
     "unseen_appearance": "EvalPnPNovelFromPlacematToTieredshelfSplitB",
@@ -53,7 +46,7 @@ def package(request):
 
 def start(package, adapted=True):
     spec = GR1.simulator(EMBODIMENT, Installation(str(gr1_environment.python(package))))
-    options = spec.options | {"package": package, "adapter": adapted and str(spec.folder)}
+    options = spec.options | {"package": package, "folder": str(spec.folder), "stock": not adapted}
     return start_workers(replace(spec, folder=PROBE, options=options), 1)
 
 
@@ -103,24 +96,21 @@ def test_an_episode_is_the_same_whatever_its_worker_played_before(worker):
 
 def test_drawing_on_demand_gives_what_the_gym_wrapper_gives(package, worker, record_property):
     def same(ours, theirs):
-        np.testing.assert_array_equal(ours["images"]["ego_view"], theirs[VIEW])
-        for name, columns in COLUMNS.items():
-            np.testing.assert_array_equal(ours["state"][columns], theirs[f"state.{name}"])
-        assert ours["instruction"] == theirs["annotation.human.coarse_action"]
+        assert agree(ours, theirs)
         np.testing.assert_equal(worker.call("scene"), stock.call("scene"))
 
     listed, rng, seconds = episode(CLUTTERED), np.random.default_rng(0), np.zeros(2)
     with start(package, adapted=False) as [stock]:
         first = seen = worker.call("reset", listed)["observation"]
-        same(seen, stock.call("reset", NAME.format(CLUTTERED), listed["scene"]["seed"]))
+        same(seen, stock.call("reset", listed))
         for length in (16, 1, 16):
             chunk = first["state"] + rng.normal(0, 0.03, (length, 44)).cumsum(0, np.float32)
             chunk[:, 7:13], chunk[:, 29:35] = -1.5, 3  # beyond what the Gym space declares
-            actions = [{f"action.{n}": row[c] for n, c in COLUMNS.items()} for row in chunk]
             status, ours = timed(worker, "step", chunk)
-            expected, theirs = timed(stock, "step", actions)
+            expected, theirs = timed(stock, "step", gym_actions(chunk))
             same(status["observation"], expected)
             assert (status["observation"]["images"]["ego_view"] != seen["images"]["ego_view"]).any()
+            assert not agree(seen, expected)
             seen = status["observation"]
             seconds += np.array([ours, theirs]) * (length == 16)
     assert worker.call("pictures_drawn_by", chunk) == 1
@@ -188,3 +178,10 @@ def test_the_doctor_passes_it(package, octap, capsys):
     octap("doctor", "benchmark=robocasa_gr1", f"eval.python={python}", "format=json")
     row = json.loads(capsys.readouterr().out)[-1]
     assert row["ok"] and f"{package} 0.2.0" in row["detail"] and "+stand-ins" in row["detail"]
+
+
+def test_the_bench_times_it(package, octap, capsys):
+    python = gr1_environment.python(package)
+    octap("bench", "only=eval_gr1", "quick=true", f"eval.python={python}", "format=json")
+    [row] = json.loads(capsys.readouterr().out)
+    assert row["ratio"] > 0 and "+stand-ins" in row["note"]

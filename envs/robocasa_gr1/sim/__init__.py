@@ -18,7 +18,7 @@ PACKS = {  # and what only the download brings to each
 INSTALL = "Install it as docs/benchmarks.md says, and name its interpreter with eval.python=PATH."
 
 
-def make_simulator(width: int, groups: dict[str, list[int]]) -> Any:
+def make_simulator(width: int, groups: dict[str, list[int]], stock: bool = False) -> Any:
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
     package, folder = _find_package()
@@ -28,8 +28,9 @@ def make_simulator(width: int, groups: dict[str, list[int]]) -> Any:
     except (AssertionError, ImportError) as error:  # it asserts the versions of its libraries
         raise ImportError(f"{sys.executable} cannot import {package}: {error}\n{INSTALL}") from None
     from .simulator import Simulator
+    from .stock import Stock
 
-    return Simulator(package, width, groups)
+    return Stock() if stock else Simulator(package, width, groups)
 
 
 def _find_package() -> tuple[str, Path]:

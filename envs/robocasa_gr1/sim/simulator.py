@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+GYM_NAME = "gr1_unified/{}_GR1ArmsAndWaistFourierHands_Env"
 VIEW = "video.ego_view_bg_crop_pad_res256_freq20"  # the one that the datasets hold
 UNDRAWN = np.zeros((1, 1, 3), np.uint8)
 
@@ -69,7 +70,7 @@ class Simulator:
         # them. Each gets what it would in a process of its own, as in the published scores.
         for name, settings in self.distractors.items():
             settings.update(deepcopy(self.untouched[name]))
-        name = f"gr1_unified/{task}_GR1ArmsAndWaistFourierHands_Env"
+        name = GYM_NAME.format(task)
         self.env, self.task = gymnasium.make(name, enable_render=True, seed=0).unwrapped, task
 
     def _draw_on_demand(self) -> None:

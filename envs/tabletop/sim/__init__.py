@@ -9,13 +9,16 @@ import sys
 from typing import Any
 
 
-def make_simulator(image_size: int) -> Any:
+def make_simulator(image_size: int, stock: bool = False) -> Any:
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")  # needs no screen; read when mujoco is imported
+    if stock:
+        os.environ.pop("LP_NUM_THREADS", None)  # it runs alone, so Mesa may have every core
     _check_graphics()
     from .simulator import Simulator
+    from .stock import Stock
 
-    return Simulator(image_size)
+    return (Stock if stock else Simulator)(image_size)
 
 
 def _check_graphics() -> None:

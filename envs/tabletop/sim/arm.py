@@ -36,10 +36,13 @@ class Arm:
         start = self.data.ctrl[:7].copy()
         goal = self._solve(np.clip(action[:3], *REACH))
         self.data.ctrl[7:] = FINGER_TRAVEL * (action[3] > 0.5)
-        for part in range(1, RAMP + 1):
-            self.data.ctrl[:7] = start + (goal - start) * part / RAMP
-            mujoco.mj_step(self.model, self.data, nstep=self.substeps)
+        self._follow(start + (goal - start) * np.arange(1, RAMP + 1)[:, None] / RAMP)
         mujoco.mj_forward(self.model, self.data)  # positions and contacts lag a step otherwise
+
+    def _follow(self, targets: np.ndarray) -> None:
+        for target in targets:
+            self.data.ctrl[:7] = target
+            mujoco.mj_step(self.model, self.data, nstep=self.substeps)
 
     def _solve(self, position: np.ndarray) -> np.ndarray:
         """Joint angles for a hand position, by damped least squares from the last solution."""

@@ -30,6 +30,9 @@ class Simulator:
         self.data = mujoco.MjData(self.model)
         self.arm = Arm(self.model, self.data)
         self.camera = Camera(self.model, self.data, max(image_size, VIDEO_SIZE))
+        self._find_bodies()
+
+    def _find_bodies(self) -> None:
         self.objects = [self.model.body(f"object{i}").id for i in range(world.OBJECTS)]
         self.fingers = [
             {self.model.body(f"gripper0_{name}").id for name in names}

@@ -1,7 +1,6 @@
 """A worker's simulator that looks inside the GR1 adapter, or does without it."""
 
 import gc
-import os
 from importlib import import_module
 from pathlib import Path
 
@@ -10,33 +9,18 @@ import numpy as np
 from __main__ import load_package
 
 
-def make_simulator(package, adapter=None, **options):
-    if adapter:
-        return Probe(package, load_package(Path(adapter)).make_simulator(**options))
-    os.environ.setdefault("MUJOCO_GL", "egl")
-    import_module(f"{package}.utils.gym_utils")
-    return Stock()
+def make_simulator(package, folder, stock, **options):
+    simulator = load_package(Path(folder)).make_simulator(**options, stock=stock)
+    if not stock:
+        return Probe(package, simulator)
+    simulator.scene = lambda: describe(simulator.env.unwrapped.env)
+    return simulator
 
 
 def describe(world):
     """Which models are in the scene, and where every joint is."""
     models = {c["name"]: Path(c["info"]["mjcf_path"]).parts[-4:-1] for c in world.object_cfgs}
     return {"models": models, "joints": world.sim.data.qpos.copy()}
-
-
-class Stock:
-    """The simulator's own Gym wrapper, as its other clients use it, with a seeded scene."""
-
-    def reset(self, name, seed):
-        self.env = import_module("gymnasium").make(name, enable_render=True, seed=seed)
-        self.env.unwrapped.env.rng = np.random.default_rng(seed)
-        return self.env.reset(seed=seed)[0]
-
-    def step(self, actions):
-        return [self.env.step(action)[0] for action in actions][-1]
-
-    def scene(self):
-        return describe(self.env.unwrapped.env)
 
 
 class Probe:
