@@ -72,7 +72,9 @@ def _save_untrained(folder: Path, benchmark: Tabletop, tiny: bool) -> None:
     size = {"hidden_size": width, "num_attention_heads": 6}
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] red blue".split()
     torch.manual_seed(0)
-    hf.Dinov2Model(hf.AutoConfig.for_model("dinov2", **size)).save_pretrained(vision)
+    hf.Dinov2Model(
+        hf.AutoConfig.for_model("dinov2", image_size=518, patch_size=14, **size)
+    ).save_pretrained(vision)
     hf.BitImageProcessor().save_pretrained(vision)
     size |= {"vocab_size": len(words), "num_hidden_layers": 6, "intermediate_size": 4 * width}
     hf.BertModel(hf.AutoConfig.for_model("bert", **size)).save_pretrained(text)
