@@ -49,6 +49,7 @@ class Installation:
     python: str | None = None
     root: Path | None = None
     seeds: Path | None = None  # where scene seeds that passed an expert's check are kept
+    patience: float = SimulatorSpec.patience
 
 
 class Benchmark(ABC):
@@ -69,6 +70,7 @@ class SimulatedBenchmark(Benchmark):
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
     fps: ClassVar[int]  # of its videos
     has_wrong_instructions: ClassVar[bool] = False
+    searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
     sources: ClassVar[tuple[str, ...]] = ()  # packages that each make other scenes from one seed
 
     def published(self) -> Provenance:

@@ -32,6 +32,9 @@ class Custom(Benchmark):
         embodiment = self._embodiment(readers[0])
         for reader in readers[1:]:
             differing = [k for k, v in self._embodiment(reader).items() if embodiment[k] != v]
+            layouts = [[r.groups("state"), r.groups("action")] for r in (readers[0], reader)]
+            if all(map(any, layouts)) and layouts[0] != layouts[1]:
+                differing.append("modality.json")
             require(
                 not differing,
                 f"{readers[0].root} and {reader.root} differ in {' and '.join(differing)}",
@@ -47,4 +50,5 @@ class Custom(Benchmark):
             "image_size": [self.image_size, self.image_size],
             "state_names": reader.names("state"),
             "action_names": reader.names("action"),
+            "fps": reader.info.get("fps"),
         }

@@ -15,7 +15,9 @@ type Tasks = dict[str, list[str]]  # by split
 
 def installation(config: EvalConfig) -> Installation:
     seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
-    return Installation(config.python, Path(config.root) if config.root else None, seeds)
+    return Installation(
+        config.python, Path(config.root) if config.root else None, seeds, config.timeout
+    )
 
 
 def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:

@@ -7,7 +7,7 @@ from typing import Any
 
 from backbones import hardware
 from envs.benchmark import Episode, SimulatedBenchmark
-from envs.video import write_video
+from envs.video import FAULTS, write_video
 from envs.workers import ATTEMPTS
 from experiments.config import EvalCommand
 from experiments.episode_plan import plan_episodes, protocol
@@ -23,7 +23,7 @@ from octap.errors import OctapError, require, require_no_failures
 from octap.formats import append_line, staged, write_lines
 from policy.policy import Policy
 
-HOPELESS = 5  # errors before a single episode has ended
+HOPELESS = 5  # errors in a row, after which the machine is at fault
 
 type Row = dict[str, Any]
 
@@ -82,6 +82,11 @@ def evaluate_run(
         "precision": [run.precision, str(dtype).removeprefix("torch.")],
     }
     if isinstance(benchmark, SimulatedBenchmark):
+        by_hand = command.eval.shard and ranks.count == 1
+        require(
+            not (by_hand and benchmark.searches_seeds) or command.eval.seeds_dir,
+            "shards must play the same scenes; give all of them one eval.seeds_dir=FOLDER",
+        )
         return _closed_loop(command, benchmark, evaluation, identity)
     if ranks.count > 1:  # it is quick enough for one
         command = replace(command, eval=replace(command.eval, shard=None))
@@ -112,7 +117,10 @@ def _closed_loop(
             write_lines(own / RECORDS, kept)  # less errors, and a line that a kill cut off
             for split, listed in plan.items():
                 write_lines(own / "scenes" / f"{split}.jsonl", map(asdict, listed))
-            played = _play(command, benchmark, list(todo.values()), common, records, own)
+            # Episodes that failed before go last, so that they cannot hold up the others for good.
+            failed = {place(record) for record in records}
+            episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
+            played = _play(command, benchmark, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in played if record.get("error")]
@@ -142,7 +150,6 @@ def _play(
     config, records = command.eval, []
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
     filmed = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
-    works = any(not record.get("error") for record in earlier)
     with (
         simulators(policy, benchmark, config, len(episodes)) as workers,
         progress("Evaluating", len(episodes)) as bar,
@@ -155,7 +162,7 @@ def _play(
             if rollout.error:
                 record |= {"success": None, "error": rollout.error}
             else:
-                works, success = True, bool(rollout.status["success"])
+                success = bool(rollout.status["success"])
                 record |= {
                     "success": success,
                     "steps": rollout.status["steps"],
@@ -169,7 +176,7 @@ def _play(
             append_line(folder / RECORDS, record)
             records.append(record)
             bar.advance(note=episode.split)
-            if not works and len(records) >= HOPELESS:
+            if sum("error" in record for record in records[-HOPELESS:]) == HOPELESS:
                 break
     return records
 
@@ -191,6 +198,10 @@ def _save_video(rollout: Rollout, folder: Path, fps: int) -> str | None:
     if (frames := rollout.film()) is None:
         return None
     name = f"videos/{rollout.episode.split}-{rollout.episode.task}-{rollout.episode.index}.mp4"
-    with staged(folder / name) as draft:
-        write_video(draft, frames, fps, lossless=False)
+    try:
+        with staged(folder / name) as draft:
+            write_video(draft, frames, fps, lossless=False)
+    except FAULTS as error:  # the episode's result matters more
+        say(f"Could not save {name}: {error}")
+        return None
     return name

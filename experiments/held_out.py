@@ -10,13 +10,16 @@ from envs.benchmark import episode_stream
 from experiments.config import EvalCommand, EvalConfig
 from experiments.dataset import Dataset, Part, Samples
 from experiments.records import HELD_OUT, Record
+from experiments.rollouts import shown
 from experiments.runs import Run
 from octap.console import progress, say
 from octap.errors import require
 from octap.formats import write_json
 from policy.policy import Policy
+from policy.scaling import SMALLEST_RANGE
 
 BATCH = 16
+KINDS = ("state", "action")
 UNUSED = ("episodes", "splits", "tasks", "step_limit", "execute", "shard")
 
 
@@ -43,17 +46,21 @@ def held_out_error(
     with progress("Evaluating", len(episodes)) as bar:
         errors = np.concatenate([_errors(policy, *each, config) for each in bar.track(episodes)])
 
-    # Against the error of always answering with the training mean, in each moving dimension.
+    # Each moving dimension against its own error for the training mean, so that none dominates.
     usual, held = trained.moments("action"), Samples(parts, dataset.embodiment, 1).moments("action")
-    squares = [np.square(errors).mean(axis=0), held.variance + (held.mean - usual.mean) ** 2]
-    own, naive = (np.sum(each[usual.moves] / usual.variance[usual.moves]) for each in squares)
-    require(naive, "no error can be given: the actions do not vary between or within episodes")
-    row = {
-        "split": "held_out",
-        "episodes": len(episodes),
-        "steps": len(errors),
-        "error_percent": 100 * float(np.sqrt(own / naive)),
-    }
+    naive = held.variance + (held.mean - usual.mean) ** 2
+    counted = usual.moves & (naive > SMALLEST_RANGE**2)
+    require(counted.any(), "no error can be given: the actions do not vary")
+
+    def percent(differences: np.ndarray) -> float:
+        shares = np.square(differences).mean(axis=0)[counted] / naive[counted]
+        return 100 * float(np.sqrt(shares.mean()))
+
+    row: dict[str, Any] = {"split": "held_out", "episodes": len(episodes), "steps": len(errors)}
+    row |= {"error_percent": percent(errors)}
+    if len(set(dataset.embodiment.widths)) == 1:
+        still = [_still(*each, policy.head.config.horizon) for each in episodes]
+        row |= {"holding_still_percent": percent(np.concatenate(still))}
     names = dataset.embodiment.describe()["action_names"]
     each = [list(pair) for pair in zip(names, np.abs(errors).mean(axis=0).tolist(), strict=True)]
     held_out = {part.name: part.episodes.tolist() for part in parts}
@@ -61,6 +68,31 @@ def held_out_error(
     write_json(folder / HELD_OUT, identity | row | details)
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
+
+
+def require_unseen(dataset: Dataset) -> None:
+    """A copied or merged recording would put held-out episodes into training."""
+    held, trained = (
+        {
+            # Equal statistics of every value mean equal rows.
+            state.tobytes() + action.tobytes(): part.source.demonstrations.where(episode)
+            for part in dataset.parts(held_out=side)
+            for episode, state, action in zip(
+                part.episodes,
+                *(np.load(part.source.folder / f"{kind}.npy")[part.episodes] for kind in KINDS),
+                strict=True,
+            )
+        }
+        for side in (True, False)
+    )
+    for key in held.keys() & trained.keys():
+        require(False, f"{held[key]} is held out, but is the same as {trained[key]}; remove one")
+
+
+def _still(part: Part, episode: int, horizon: int) -> np.ndarray:
+    """The errors of answering with the state, which need no learning where it is a target."""
+    state, actions, _ = part.source.demonstrations.trajectory(episode)
+    return np.asarray(state[np.arange(len(state)) // horizon * horizon] - actions, np.float64)
 
 
 def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.ndarray:
@@ -71,9 +103,7 @@ def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.
     for frames in batched(range(0, len(actions), policy.head.config.horizon), BATCH):
         observations = []
         for frame in frames:
-            images = source.images(episode, frame)
-            if config.control == "blank_image":
-                images = {camera: np.zeros_like(image) for camera, image in images.items()}
+            images = shown(source.images(episode, frame), config.control)
             observations.append(
                 {"images": images, "state": state[frame], "instruction": instructions[frame][0]}
             )

@@ -1,6 +1,7 @@
 """Turns a command line into checked settings, through Hydra."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import reduce
 from itertools import islice, product
@@ -140,6 +141,7 @@ class Options:
             for group in GROUPS
             if group in sections
         }
+        self.composed: dict[object, tuple[Any, dict[str, str]]] = {}
         ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
 
     def jobs(
@@ -239,6 +241,17 @@ class Options:
 
     def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         """The command's dataclass, and the file chosen in each group."""
+        # Composing is slow, and a study's arms repeat most of their settings.
+        shape = tuple((key, "" if key in AS_TYPED else value) for key, value in given.items())
+        if shape not in self.composed:
+            self.composed[shape] = self._compose(given)
+        config, groups = deepcopy(self.composed[shape])
+        for key in AS_TYPED & given.keys():
+            *path, name = key.split(".")
+            setattr(reduce(getattr, path, config), name, given[key])
+        return config, groups
+
+    def _compose(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         overrides = [
             f"{'++' * key.startswith(FREE_FORM)}{key}={'_' if key in AS_TYPED else value}"
             for key, value in given.items()
@@ -263,7 +276,4 @@ class Options:
         except (HydraException, OmegaConfBaseException, YAMLError) as error:
             lines = [str(e).splitlines()[0] for e in (error, error.__cause__) if e and str(e)]
             raise OctapError(": ".join(dict.fromkeys(lines))) from error
-        for key in AS_TYPED & given.keys():
-            *path, name = key.split(".")
-            setattr(reduce(getattr, path, config), name, given[key])
         return config, groups

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ from envs.workers import ATTEMPTS, SimulatorFault, Worker, start_workers, wait_f
 from experiments.config import EvalConfig, usable_cores
 from experiments.episode_plan import installation
 from policy.policy import Observation, Policy
+
+
+def shown(images: dict[str, np.ndarray], control: str) -> dict[str, np.ndarray]:
+    blank = control == "blank_image"
+    return {camera: np.zeros_like(image) if blank else image for camera, image in images.items()}
 
 
 class Rollout:
@@ -40,9 +45,7 @@ class Rollout:
 
     def observation(self) -> Observation:
         seen = self.status["observation"]
-        images = seen["images"]
-        if self.control == "blank_image":
-            images = {camera: np.zeros_like(image) for camera, image in images.items()}
+        images = shown(seen["images"], self.control)
         return {"images": images, "state": seen["state"], "instruction": self.instruction}
 
     def film(self) -> np.ndarray | None:
@@ -62,7 +65,7 @@ def simulators(
 ) -> AbstractContextManager[list[Worker]]:
     spec = benchmark.simulator(policy.embodiment.describe(), installation(config))
     count = config.workers or min((1 + spec.quick) * usable_cores(), spec.workers)
-    return start_workers(replace(spec, patience=config.timeout), min(count, most))
+    return start_workers(spec, min(count, most))
 
 
 def play(

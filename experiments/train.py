@@ -23,6 +23,7 @@ from experiments.batches import Batches, Stream, seed_torch
 from experiments.config import TrainCommand
 from experiments.dataset import Dataset, Samples
 from experiments.files import digest_files, exclusive
+from experiments.held_out import require_unseen
 from experiments.monitor import tracking
 from experiments.ranks import Ranks
 from experiments.runs import (
@@ -98,6 +99,8 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
 def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
     root, workers = Path(command.data.root), command.train.workers
     data = Dataset(asdict(command.benchmark), root, command.cache.root, workers)
+    if data.benchmark.holdout:
+        require_unseen(data)
     return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
 
 

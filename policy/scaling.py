@@ -61,11 +61,13 @@ class Scaler(nn.Module):
         return self
 
     def normalise(self, values: Tensor) -> Tensor:
+        return torch.where(self.spread > 0, (self.bound(values) - self.centre) / self.spread, 0)
+
+    def bound(self, values: Tensor) -> Tensor:
         # Half a range beyond what training saw, and no further: a dimension that barely moved
         # in training would otherwise reach the model in the thousands.
         margin = (self.high - self.low) / 2
-        bounded = values.clamp(self.low - margin, self.high + margin)
-        return torch.where(self.spread > 0, (bounded - self.centre) / self.spread, 0)
+        return values.clamp(self.low - margin, self.high + margin)
 
     def restore(self, values: Tensor) -> Tensor:
         return values * self.spread + self.centre

@@ -27,6 +27,7 @@ SPLIT_OF = {
 }
 PREFIX, SUFFIX = "gr1_unified.", "_GR1ArmsAndWaistFourierHands_1000"  # of the datasets' folders
 STEP_LIMIT = 720
+RATE = 20  # steps a second
 WIDTH = 44  # of a stored row. Its legs and neck never move.
 GROUPS = {
     "left_arm": [0, 7],
@@ -89,8 +90,13 @@ class RobocasaGr1(SimulatedBenchmark):
                 require(_task(path) not in SPLIT_OF, f"{path} is a task of a held-out split")
             tasks, named = usual, {path.relative_to(root).as_posix(): path for path in found}
             notes = [f"No folder of {root} is named after a task, so nothing shows what it holds."]
-        folders = [Folder(name, Gr1Demonstrations(p, ["ego_view"])) for name, p in named.items()]
-        return TrainingData(folders, Provenance(tasks, False), EMBODIMENT, notes)
+        readers = [(name, Gr1Demonstrations(p, ["ego_view"])) for name, p in named.items()]
+        for _, reader in readers:
+            rate = reader.info.get("fps")
+            require(rate == RATE, f"{reader.root} has {rate} steps a second, and GR1 takes {RATE}")
+        return TrainingData(
+            [Folder(*each) for each in readers], Provenance(tasks, False), EMBODIMENT, notes
+        )
 
     def published(self) -> Provenance:
         return Provenance([t for t in self.tasks if SPLIT_OF[t] == "in_distribution"], False)
@@ -114,7 +120,9 @@ class RobocasaGr1(SimulatedBenchmark):
 
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         options = {"width": embodiment["width"], "groups": embodiment["groups"]}
-        return SimulatorSpec(HERE / "sim", options, installation.python)
+        return SimulatorSpec(
+            HERE / "sim", options, installation.python, patience=installation.patience
+        )
 
     def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
         return EMBODIMENT, _episode(self.tasks[0], 0, 0)

@@ -39,6 +39,7 @@ class RoboTwin(SimulatedBenchmark):
     episodes = 100
     version = 1
     fps = 4
+    searches_seeds = True
     jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
     scenes: str = "all"
     actions: str = "ee"
@@ -124,7 +125,9 @@ class RoboTwin(SimulatedBenchmark):
         )
         assert installation.root
         options = {"root": str(installation.root.resolve()), "poses": embodiment["actions"] == "ee"}
-        return SimulatorSpec(HERE / "sim", options, installation.python, workers=2)
+        return SimulatorSpec(
+            HERE / "sim", options, installation.python, workers=2, patience=installation.patience
+        )
 
     def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
         tasks = {"clean2random": self.tasks[:1]}

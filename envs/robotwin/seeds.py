@@ -61,7 +61,7 @@ def _search(worker: Worker, part: Part, count: int, first: int, file: Path) -> N
         start = scenes[-1]["seed"] + 1 if scenes else first
         for candidate in range(start, start + GIVE_UP_AFTER):
             verdict = _judge(
-                worker, {"task": part[0], "config": part[1], "seed": candidate}, len(scenes)
+                worker, {"task": part[0], "config": part[1], "seed": candidate}, scenes
             )
             if "instruction" in verdict:
                 scenes.append({"seed": candidate, "instruction": verdict["instruction"]})
@@ -74,13 +74,16 @@ def _search(worker: Worker, part: Part, count: int, first: int, file: Path) -> N
             )
 
 
-def _judge(worker: Worker, scene: dict[str, Any], index: int) -> dict[str, str]:
-    """A crash says nothing about the seed, so the same one is tried again."""
+def _judge(worker: Worker, scene: dict[str, Any], accepted: list[Scene]) -> dict[str, str]:
+    """A crash is the seed's fault only if it recurs, on a machine that can play another."""
     worker.recycle()
-    for _ in range(ATTEMPTS - 1):
+    for _ in range(ATTEMPTS):
         try:
-            return dict(worker.call("judge", scene, index))
-        except SimulatorFault:
+            return dict(worker.call("judge", scene, len(accepted)))
+        except SimulatorFault as fault:
+            reason = f"checking seed {scene['seed']} of {scene['task']}: {fault}"
             worker.restart()
-    with naming(f"checking seed {scene['seed']} of {scene['task']}"):
-        return dict(worker.call("judge", scene, index))
+    require(accepted, reason)
+    with naming(reason):
+        worker.call("judge", scene | {"seed": accepted[-1]["seed"]}, len(accepted))
+    return {"refused": reason}

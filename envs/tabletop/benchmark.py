@@ -94,7 +94,9 @@ class Tabletop(SimulatedBenchmark):
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         folder = Path(__file__).with_name("sim")
         options = {"image_size": embodiment["image_size"][0]}
-        return SimulatorSpec(folder, options, installation.python, quick=True)
+        return SimulatorSpec(
+            folder, options, installation.python, quick=True, patience=installation.patience
+        )
 
 
 def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:

@@ -5,7 +5,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from experiments.report.conditions import IN_DISTRIBUTION, PERCENT, under
+from envs.registry import BENCHMARKS
+from experiments.report.conditions import PERCENT, under
 from experiments.report.sections import Row
 
 CITATION = "the project page of the GroundingPI paper (arXiv 2609.39601)"
@@ -31,12 +32,21 @@ def counterpart(row: Row, split: str) -> float | None:
     """The paper's score for this backbone, data and split. Ablations and controls have none."""
     benchmark, backbone, _ = row.condition
     changed = (key for key in row.condition.settings if not key.endswith((".path", ".revision")))
-    if any(under(key, "backbone", "eval.control", "eval.tasks") for key in changed):
+    if any(
+        under(key, "backbone", "eval.control", "eval.tasks", "eval.step_limit") for key in changed
+    ):
         return None
-    if split == IN_DISTRIBUTION and row.setting("benchmark.scenes") not in ("all", "default"):
-        return None  # the paper's was trained and tested on both kinds of scene
     wanted = backbone, split, row.setting(PERCENT)
     for each in reported(benchmark):
-        if (each.backbone, each.split, each.data_percent) == wanted:
+        if (each.backbone, each.split, each.data_percent) == wanted and _is_whole(row, split):
             return float(each.success)
     return None
+
+
+def _is_whole(row: Row, split: str) -> bool:
+    """Whether it trained on all the published tasks, and was scored in every kind of scene."""
+    benchmark = BENCHMARKS[row.condition.benchmark]()
+    published, score = benchmark.published(), row.scores.get(split)
+    tasks = len(benchmark.split_tasks(split, published)) * benchmark.scene_kinds(split, published)
+    trained = all(len(run.tasks) == len(published.tasks) for run in row.runs)
+    return trained and score is not None and len(score.parts) == tasks

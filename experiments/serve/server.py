@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from websockets.asyncio import server as websockets
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
@@ -38,6 +39,7 @@ class Server:
     def __init__(self, policy: Policy, token: str, max_batch: int) -> None:
         self.policy, self.token, self.max_batch = policy, token, max_batch
         self.questions: asyncio.Queue[Question] = asyncio.Queue()
+        self.reported: set[int] = set()
 
     def admit(self, client: websockets.ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
@@ -87,7 +89,21 @@ class Server:
                 return [reply for question in batch for reply in self._answer([question])]
             return [str(error) if isinstance(error, OctapError) else f"inference failed: {error!r}"]
         timing = {"infer_ms": 1000 * (time.perf_counter() - start), "batch": len(batch)}
-        return [pack({"actions": chunk, "server_timing": timing}) for chunk in chunks]
+        return [
+            pack({"actions": chunk, "server_timing": timing, "out_of_range": self._strange(asked)})
+            for chunk, asked in zip(chunks, batch, strict=True)
+        ]
+
+    def _strange(self, question: Question) -> list[int]:
+        """The state's values that had to be bounded, as degrees sent for radians would be."""
+        policy, scaler = self.policy, self.policy.state_scaler
+        state = torch.tensor(policy.embodiment.state(question.observation["state"]))
+        beyond = (scaler.bound(state.to(policy.device)).cpu() != state) & (scaler.spread.cpu() > 0)
+        found: list[int] = beyond.nonzero().flatten().tolist()
+        if not self.reported.issuperset(found):
+            self.reported.update(found)
+            say(f"State values {found} are far outside those of training. Check their units.")
+        return found
 
 
 def serve(command: ServeCommand) -> None:

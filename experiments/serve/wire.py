@@ -27,9 +27,11 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         reason = str(error) or type(error).__name__
         raise OctapError(f"the request is not valid msgpack ({reason})") from error
     require(isinstance(message, dict), "a request must be a map")
-    flat = {
+    cameras = message.get("images", message)
+    require(isinstance(cameras, dict), "'images' must map each camera's name to its picture")
+    images = {
         key.removeprefix(next((p for p in IMAGE_PREFIXES if key.startswith(p)), "")): value
-        for key, value in message.items()
+        for key, value in cameras.items()
         if isinstance(key, str)
     }
     state: Any = next((message[key] for key in STATE_KEYS if key in message), [])
@@ -43,7 +45,7 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         seed is None or (isinstance(seed, int) and seed >= 0),
         "'seed' must be a whole number from 0",
     )
-    return {"images": message.get("images", flat), "state": state, "instruction": text}, seed
+    return {"images": images, "state": state, "instruction": text}, seed
 
 
 def _pack_array(array: np.ndarray) -> dict[bytes, Any]:

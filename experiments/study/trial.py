@@ -56,7 +56,7 @@ def trial(arm: Arm) -> Cost:
 
     parts = command.train.parts(1)
     size = -(-command.train.batch_size // parts)
-    one_part = replace(command, train=replace(command.train, batch_size=size))
+    one_part = replace(command, train=replace(command.train, batch_size=size, updates=1))
     batches = make_batches(one_part, policy, data, samples, None, Ranks())
     if policy.backbone.frozen and not command.data.augment:
 

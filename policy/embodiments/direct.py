@@ -42,6 +42,7 @@ class Resized(Direct):
 
     kind = "resized"
     camera_sizes: list[list[int]]  # any other is refused: it would be another crop or another lens
+    fps: float | None = None  # the rate at which a chunk's actions are to be played
 
     def images(
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None

@@ -13,6 +13,7 @@ from robotwin_double import LAYOUTS, STEP_LIMITS, calls, install, world, write_f
 
 from envs.benchmark import Installation, Provenance
 from envs.robotwin.benchmark import RoboTwin
+from envs.robotwin.seeds import _judge
 from envs.workers import SimulatorFault, start_workers
 from experiments.dataset import Dataset, Samples
 from octap.errors import OctapError
@@ -196,6 +197,23 @@ def test_a_failing_gpu_rejects_no_seed(installed):
     assert plan(installed)[0].scene["seed"] == ACCEPTED[0]
 
 
+def test_a_seed_that_alone_keeps_crashing_is_passed_over():
+    class Crashing:
+        recycle = restart = staticmethod(lambda: None)
+
+        def call(self, method, scene, index):
+            if scene["seed"] in self.fatal:
+                raise SimulatorFault("it died")
+            return {"instruction": "go"}
+
+    worker, scene = Crashing(), {"task": "t", "seed": 7}
+    worker.fatal = {7}
+    assert "it died" in _judge(worker, scene, [{"seed": 5}])["refused"]
+    worker.fatal = {5, 7}
+    with pytest.raises(OctapError, match="seed 7 of t"):
+        _judge(worker, scene, [{"seed": 5}])
+
+
 def test_a_failed_rehearsal_is_an_error_and_never_judged_by_an_earlier_scene(installed):
     first, second = plan(installed, ("open_laptop",), 2)
     with simulator(installed) as worker:
@@ -212,14 +230,11 @@ def test_an_expert_that_always_fails_ends_the_search(installed, monkeypatch):
         plan(installed)
 
 
-@pytest.mark.parametrize("packaged", [False, True])
-def test_doctor_passes_a_checkout_and_the_package(octap, tmp_path, monkeypatch, capsys, packaged):
-    root = install(tmp_path / "root", tmp_path / "site" if packaged else None)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    monkeypatch.setenv("ROBOTWIN_ASSETS_ROOT", str(tmp_path / "another"))
-    if not packaged:  # what is recorded, and whether a window opens, are the user's to change
-        edit(root / "task_config/demo_randomized.yml", "endpose: true", "endpose: false")
-        edit(root / "task_config/demo_randomized.yml", "render_freq: 0", "render_freq: 5")
+def test_doctor_passes_a_checkout(octap, tmp_path, capsys):
+    root = install(tmp_path / "root")
+    # What is recorded, and whether a window opens, are the user's to change.
+    edit(root / "task_config/demo_randomized.yml", "endpose: true", "endpose: false")
+    edit(root / "task_config/demo_randomized.yml", "render_freq: 0", "render_freq: 5")
     where = places(Installation(None, root, tmp_path / "seeds"))
     data = f"data.root={write_folder(tmp_path / 'data')}"
     octap("doctor", "benchmark=robotwin", *where, data, "device=cpu", "format=json")

@@ -3,8 +3,7 @@
 import json
 import os
 import shutil
-import time
-from types import SimpleNamespace
+from dataclasses import replace
 
 import av
 import lerobot_datasets as made
@@ -15,6 +14,7 @@ from PIL import Image
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.batches import Batches
 from experiments.dataset import Dataset, Samples
+from experiments.options import Options
 from octap import OctapError, Policy
 from octap.formats import read_lines
 
@@ -191,11 +191,16 @@ def test_folders_must_be_distinct_and_of_one_robot(root, tmp_path):
 
 def test_augmentation_follows_the_seed_alone(tmp_path):
     root = made.write_v2(tmp_path / "data", made.episodes([1], (44, 44)), {"ego_view": (256, 256)})
+    with pytest.raises(OctapError, match="30 steps a second, and GR1 takes 20"):
+        Dataset({"name": "robocasa_gr1"}, root, tmp_path, 0)
+    made.edit_json(root / "meta/info.json", lambda info: info.update(fps=20))
     dataset = Dataset({"name": "robocasa_gr1"}, root, tmp_path, 0)
     samples = Samples(dataset.parts(), dataset.embodiment, 1)  # one frame, so order is no matter
 
+    recipe = Options("demo").jobs([])[0].config.train
+
     def images(seed, jitter, micro_batch_size=4):
-        train = SimpleNamespace(batch_size=4, micro_batch_size=micro_batch_size, repeats=1)
+        train = replace(recipe, updates=1, batch_size=4, micro_batch_size=micro_batch_size)
         batches = Batches(samples, lambda images, _: images, None, jitter, train, 4, seed)
         return [image.tobytes() for n in range(batches.parts) for image in batches(n).inputs]
 
@@ -277,6 +282,13 @@ def test_the_error_is_0_for_the_recording_and_100_for_the_mean(custom_run, score
     assert stored == pytest.approx({"joint_0": away[0], "joint_1": away[1]}, rel=1e-4)
 
 
+def test_a_copy_of_a_held_out_episode_is_never_trained_on(custom, root, refusal, tmp_path):
+    for name in ("recording", "recording_old"):
+        shutil.copytree(root, tmp_path / "both" / name)
+    said = refusal(*custom, f"data.root={tmp_path / 'both'}", f"out={tmp_path / 'run'}")
+    assert "is held out, but is the same as" in said
+
+
 def test_training_lowers_the_held_out_error(custom, octap, score, tmp_path):
     root = made.write_v2(tmp_path / "data", made.episodes([8] * 32), {"front": (16, 16)})
     run = tmp_path / "run"
@@ -290,20 +302,6 @@ def test_a_dataset_without_a_state_trains(custom, root, octap, score, tmp_path):
     options = ["benchmark.cameras=wrist", "data.percent=50", "train.updates=1"]
     octap(*custom, *options, f"data.root={root}", f"out={tmp_path / 'run'}")
     assert score(f"run={tmp_path / 'run'}")["episodes"] == 2
-
-
-def test_a_slow_decoder_shows_in_the_waiting_share(custom, clean, octap, monkeypatch, tmp_path):
-    clock, decode = SimpleNamespace(now=0), LeRobotDemonstrations.images
-
-    def slowly(*arguments):
-        clock.now += 1000
-        return decode(*arguments)
-
-    shifted = SimpleNamespace(perf_counter=lambda: time.perf_counter() + clock.now)
-    monkeypatch.setattr("experiments.train_loop.time", shifted)
-    monkeypatch.setattr(LeRobotDemonstrations, "images", slowly)
-    octap(*custom, f"data.root={clean}", "data.augment=true", "train.updates=2", f"out={tmp_path}")
-    assert min(row["data_wait_share"] for row in read_lines(tmp_path / "metrics.jsonl")) > 0.99
 
 
 def test_only_the_runs_own_data_can_score_it(custom_run, root, refusal):

@@ -21,7 +21,7 @@ def write_full_size(root):
     """One folder's tables and three videos, behind links."""
     source = root / ".source"
     episodes = made.episodes([LENGTHS[n % 3] for n in range(EPISODES)], widths=(44, 44))
-    made.write_metadata(source, episodes, {"ego_view": (256, 256)})
+    made.write_metadata(source, episodes, {"ego_view": (256, 256)}, fps=20)
     texture = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     texture = texture.repeat(4, axis=0).repeat(4, axis=1)
     for episode in episodes:

@@ -334,17 +334,24 @@ def test_copied_and_absent_seeds_are_named(report, tmp_path):
 
 
 def test_the_papers_scores_stand_beside_their_like(report, tmp_path):
-    for name, changes in [
-        ("full", {}),
-        ("clean", {"benchmark.scenes": "clean"}),
-        ("random", {"backbone.init": "random"}),
-    ]:
-        arm(tmp_path, "groundingpi", [8], changes, name, "robotwin", [ID, "clean2random"])
-    arm(tmp_path, "groundingpi", [8], {"data.percent": 50}, "half", "robocasa_gr1", [ID])
+    def run(name, changes, benchmark, trained, scored):
+        write_run(
+            tmp_path / name, "groundingpi", 0, changes, benchmark, tasks=map(str, range(trained))
+        )
+        write_episodes(
+            tmp_path / name, {s: dict.fromkeys(map(str, range(n)), 8) for s, n in scored}
+        )
+
+    full, clean = [(ID, 100), ("clean2random", 50)], [(ID, 50), ("clean2random", 50)]
+    run("full", {}, "robotwin", 50, full)
+    run("only clean was downloaded", {"train.lr": 1}, "robotwin", 50, clean)
+    run("random", {"backbone.init": "random"}, "robotwin", 50, full)
+    run("half", {"data.percent": 50}, "robocasa_gr1", 24, [(ID, 24)])
+    run("one task", {"train.lr": 1}, "robocasa_gr1", 1, [(ID, 1), ("unseen_appearance", 18)])
     lines = [line for line in report().splitlines() if line.startswith("| groundingpi")]
     beside = [re.findall(r"reported ([\d.]+)", line) for line in lines if "−" not in line[:70]]
-    assert beside == [["28.75"], ["66.20", "17.60"], [], ["17.60"]]
-    assert {row["success"] for row in sheet(tmp_path, "summary")} == {"8.00", "4.00"}
+    assert beside == [["28.75"], [], ["66.20", "17.60"], [], ["17.60"]]
+    assert {row["success"] for row in sheet(tmp_path, "summary")} == {"8.00"}
     assert all("2609.39601" in source for source in column(tmp_path, "reported", "source"))
 
 

@@ -160,6 +160,12 @@ def test_a_client_gets_the_actions_of_a_direct_call(server, policy, observation)
         assert not np.array_equal(first, second)  # without a seed, it samples
 
 
+def test_a_state_in_other_units_is_pointed_out(server, observation):
+    with client(server.port) as connection:
+        for state, strange in (([-0.1, 0, 0.15, 1], []), ([-0.1, 0, 150, 1], [2])):
+            assert ask(connection, observation | {"state": state})["out_of_range"] == strange
+
+
 def test_a_constant_action_column_comes_back_as_it_was(server, observation):
     with client(server.port) as connection:
         actions = ask(connection, observation)["actions"]

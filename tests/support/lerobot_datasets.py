@@ -96,10 +96,10 @@ def write_table(root, episode):
     pq.write_table(pa.table(columns), table_file(root, episode.number))
 
 
-def write_metadata(root, made, cameras=CAMERAS, version="v2.0", modality=False):
+def write_metadata(root, made, cameras=CAMERAS, version="v2.0", modality=False, fps=FPS):
     info = {
         "codebase_version": version,
-        "fps": FPS,
+        "fps": fps,
         "total_episodes": len(made),
         "chunks_size": 1000,
         "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",

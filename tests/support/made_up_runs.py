@@ -9,7 +9,7 @@ from experiments.runs import Run, label
 from octap.formats import write_json, write_lines
 
 
-def write_run(folder, backbone, seed, changes=None, benchmark="b", randomised=False):
+def write_run(folder, backbone, seed, changes=None, benchmark="b", randomised=False, tasks=("t",)):
     changes = changes or {}
     settings = {
         "backbone.name": backbone,
@@ -30,7 +30,7 @@ def write_run(folder, backbone, seed, changes=None, benchmark="b", randomised=Fa
         label(changes | {"data": "1a2b3c4d"}),
         "float32",
         {"model": "c0ffee"},
-        ["t"],
+        list(tasks),
         randomised,
         {"torch": "2.15.0"},
         digest([backbone, seed, changes])[:16],

@@ -20,8 +20,7 @@ NEWER_CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist")
 world = SimpleNamespace(**run_path(str(SOURCE / "envs/world.py")))
 
 
-def install(root, site=None):
-    """A checkout at `root`. With `site`, the package goes there and `root` keeps only assets."""
+def install(root):
     shutil.copytree(SOURCE, root, ignore=shutil.ignore_patterns("__pycache__"))
     for task in STEP_LIMITS:
         code = f"from ._base_task import Base_Task\nclass {task}(Base_Task): pass\n"
@@ -29,12 +28,6 @@ def install(root, site=None):
     (root / "assets/objects").mkdir()
     for number in (3, 0, 5, 1, 6, 2, 4):
         (root / f"assets/objects/model_data{number}.json").touch()
-    if site:
-        (package := site / "robotwin").mkdir(parents=True)
-        for name in ("envs", "task_config", "description"):
-            (root / name).rename(package / name)
-        words = package / "description"
-        (words / "utils/generate_episode_instructions.py").rename(words / "instructions.py")
     return root
 
 

@@ -4,7 +4,6 @@ import glob
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,20 @@ ADVICE = "See docs/benchmarks.md, and name the simulator's interpreter with eval
 
 
 def make_simulator(root: str, poses: bool) -> Any:
-    """`root` is RoboTwin's checkout, or the assets of the rlinf-robotwin-runtime package."""
-    os.chdir(root)  # the checkout finds its files from here, and the package through these
-    os.environ["ASSETS_PATH"] = os.environ["ROBOTWIN_ASSETS_ROOT"] = root
-    if Path("envs/_base_task.py").is_file():
-        sys.path[:0] = [root, str(Path(root, "description", "utils"))]
-        package, words = "envs", "generate_episode_instructions"
-    elif find_spec("robotwin"):
-        package, words = "robotwin.envs", "robotwin.description.instructions"
-    else:
-        raise ImportError(
-            f"{root} is not a RoboTwin checkout, and {sys.executable} has no robotwin package. "
-            + ADVICE
-        )
+    """`root` is a checkout. The rlinf-robotwin-runtime package aims the arms differently."""
+    os.chdir(root)  # it finds its files from here
+    if not Path("envs/_base_task.py").is_file():
+        raise ImportError(f"{root} is not a RoboTwin checkout. {ADVICE}")
+    sys.path[:0] = [root, str(Path(root, "description", "utils"))]
     _sort_file_lists()
     try:
-        # The package only warns without its planner, and then the expert would fail every seed.
-        if not getattr(import_module(f"{package}.robot.planner"), "CuroboPlanner", None):
+        # It only warns without its planner, and then the expert would fail every seed.
+        if not getattr(import_module("envs.robot.planner"), "CuroboPlanner", None):
             raise ImportError("cuRobo does not load")
         from .simulator import Simulator
 
-        return Simulator(package, import_module(words).generate_episode_descriptions, poses)
+        words = import_module("generate_episode_instructions")
+        return Simulator(words.generate_episode_descriptions, poses)
     except ImportError as error:
         raise ImportError(f"{error} in {sys.executable}. {ADVICE}") from error
     except (OSError, ValueError) as error:  # the checkout reads assets as it is imported

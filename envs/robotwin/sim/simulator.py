@@ -28,11 +28,11 @@ GPU_FAULT = re.compile("cuda|cublas|cudnn|cusolver|vk::|vulkan|oidn|memory|buffe
 
 
 class Simulator:
-    def __init__(self, package: str, describe: Callable[..., Any], poses: bool) -> None:
-        self.package, self.describe, self.poses = package, describe, poses
-        self.clutter = import_module(f"{package}._base_task").Base_Task.get_cluttered_table
+    def __init__(self, describe: Callable[..., Any], poses: bool) -> None:
+        self.describe, self.poses = describe, poses
+        self.clutter = import_module("envs._base_task").Base_Task.get_cluttered_table
         self.clutter_defaults = deepcopy(self.clutter.__defaults__)
-        configs = Path(import_module(f"{package}._GLOBAL_CONFIGS").CONFIGS_PATH)
+        configs = Path(import_module("envs._GLOBAL_CONFIGS").CONFIGS_PATH)
         self.settings = {k: read_settings(configs, k) for k in ("demo_clean", "demo_randomized")}
         self.task: str | None = None
         self.env: Any = None
@@ -74,7 +74,7 @@ class Simulator:
         try:
             self._open(scene, index)
             info = self.env.play_once()["info"]
-            # Before closing: the packaged runtime drops the robot that success tests read.
+            # Before closing: some versions then drop the robot that success tests read.
             solved = self.env.plan_success and self.env.check_success()
         except Exception as error:
             if _is_the_machines(error):
@@ -88,7 +88,7 @@ class Simulator:
         """Keeps a task's object for all its scenes, since each new one warms up two planners."""
         self._close()
         if task != self.task:
-            self.env = getattr(import_module(f"{self.package}.{task}"), task)()
+            self.env = getattr(import_module(f"envs.{task}"), task)()
             self.task = task
 
     def _open(self, scene: dict[str, Any], index: int) -> None:

@@ -139,8 +139,7 @@ class Base_Task:
     def _check(self, settings):
         kind = settings.get("task_config")
         demand(kind in ("demo_clean", "demo_randomized"), "a stock task_config")
-        roots = {os.environ.get(name) for name in ("ASSETS_PATH", "ROBOTWIN_ASSETS_ROOT")}
-        demand(roots == {str(Path.cwd())} and ROBOT.is_dir(), "it runs from the assets' root")
+        demand(Path("envs").is_dir() and ROBOT.is_dir(), "it runs from the checkout's root")
         expected = read(f"{CONFIGS_PATH}{kind}.yml") | {
             "task_name": self.task,
             "task_config": kind,
