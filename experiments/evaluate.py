@@ -157,7 +157,10 @@ def _play(
         source = _source(benchmark, workers[0].versions or {}, earlier)
         for rollout in play(policy, workers, episodes, config.control, config.execute):
             episode = rollout.episode
-            record = common[episode.split] | {"task": episode.task, "episode": episode.index}
+            record: Record = common[episode.split] | {
+                "task": episode.task,
+                "episode": episode.index,
+            }
             record["protocol"] += source
             if rollout.error:
                 record |= {"success": None, "error": rollout.error}

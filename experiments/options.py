@@ -100,6 +100,12 @@ class Job:
     line: list[str]  # the arguments of `octap` that make it again. The last of a key counts.
 
 
+def split_argument(argument: str) -> tuple[str, str]:
+    key, equals, value = argument.partition("=")
+    require(equals, f"'{argument}' is not of the form key=value")
+    return key.lstrip("+"), value
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
@@ -189,9 +195,7 @@ class Options:
 
     def _read(self, argument: str) -> tuple[str, list[str]]:
         """An argument's key, and its value or the values of its sweep."""
-        key, equals, value = argument.partition("=")
-        key = key.lstrip("+")
-        require(equals, f"'{argument}' is not of the form key=value")
+        key, value = split_argument(argument)
         if not key.startswith(FREE_FORM) or "backbone" not in self.groups:
             require_known("option", key, [*self.groups, *self.types])
         if key in AS_TYPED:

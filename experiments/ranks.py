@@ -59,6 +59,12 @@ class Ranks:
             distributed.all_reduce(total)
         return total.tolist()
 
+    def wait(self) -> None:
+        """For the others, however long they spend building a cache or waiting for its lock."""
+        if self.count > 1:
+            group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=7))
+            distributed.all_reduce(torch.zeros(1), group=group)
+
     def first[T](self, work: Callable[[], T]) -> T:
         """Done by the first process once all have come here. All get its result, or its error."""
         if self.count == 1:

@@ -65,7 +65,8 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     with ranks.joined(device), ExitStack() as claim:
         earlier = ranks.first(lambda: earlier_run(command))
         data, samples = read_data(command)
-        backbone = ranks.first(lambda: _pinned(command.backbone, earlier))
+        ranks.wait()
+        backbone = ranks.first(lambda: pinned(command.backbone, earlier))
         contents = _contents(command, data, samples, backbone)
         run = _describe(command, changes, backbone, contents, data.provenance, dtype)
         if ranks.first(lambda: _is_finished(command, run)):
@@ -73,6 +74,7 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         policy = new_policy(command, backbone, samples).place(device, dtype)
         read_instructions_ahead(policy, samples, contents, command)
         _try_one_sample(policy, samples)
+        ranks.wait()
 
         # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
         ranks.first(lambda: claim.enter_context(exclusive(out / ".lock", out)))
@@ -81,6 +83,7 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         ranks.first(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
         batches = make_batches(command, policy, data, samples, cached, ranks)
+        ranks.wait()
         trackers = command.train.trackers if ranks.leads else []
         try:
             with tracking(trackers, out, command.train.project, device.type == "cpu") as track:
@@ -128,11 +131,16 @@ def make_batches(
     return Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed, ranks)
 
 
+def digest_backbone(backbone: BackboneConfig) -> str:
+    return digest_files(
+        f for source in backbone.sources().values() for f in hub.model_files(source)
+    )
+
+
 def _contents(
     command: TrainCommand, data: Dataset, samples: Samples, backbone: BackboneConfig
 ) -> dict[str, str]:
-    files = (file for source in backbone.sources().values() for file in hub.model_files(source))
-    contents = {"data.root": data.digest, "backbone": digest_files(files)}
+    contents = {"data.root": data.digest, "backbone": digest_backbone(backbone)}
     if command.data.percent < 100 or data.benchmark.holdout:
         contents["episodes"] = samples.choice  # which follows from the folders' names
     return contents
@@ -177,7 +185,7 @@ def _try_one_sample(policy: Policy, samples: Samples) -> None:
         raise OctapError(f"the backbone cannot read the first sample: {reason}") from error
 
 
-def _pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
+def pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
     """A resumed run keeps the commits that it began with, even if the hub has moved on."""
     config = deepcopy(config)
     for role, source in config.sources().items():

@@ -1,14 +1,22 @@
 """Tiny models of the real architectures, a small real dataset, and a run trained on both."""
 
+import os
 import shutil
 from functools import cache
 
 import numpy as np
 import pytest
 import tiny_checkpoints
+import torch
 from huggingface_hub import constants
 
 from experiments.cli import main
+
+
+def pytest_configure():
+    # Tests run side by side, and their models are too small to gain from threads.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import batched
 from pathlib import Path
@@ -34,16 +34,15 @@ REQUEUES = 100  # Hydra's default is none, for programs that cannot resume
 CORES_A_RUN = 4
 
 
-def is_for_launcher(argument: str) -> bool:
-    key = argument.partition("=")[0].lstrip("+")
+def is_for_launcher(key: str) -> bool:
     return key in (CHOICE, "processes") or key.startswith("hydra.launcher.")
 
 
 class Launcher:
     """Checks its options as it is made, so that a mistake comes before any work."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        given = {key.lstrip("+"): value for key, _, value in (a.partition("=") for a in arguments)}
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        given = dict(settings)
         processes = given.pop("processes", "1")
         require(processes.isdecimal() and int(processes), "processes must be at least 1")
         self.processes, self.name = int(processes), given.pop(CHOICE, "basic")
@@ -62,6 +61,8 @@ class Launcher:
             require_known("option", ".".join(key.split(".")[:3]), known)
         if self.name == "submitit_slurm":
             given.setdefault("hydra.launcher.max_num_timeout", str(REQUEUES))
+        if (gpus := given.get("hydra.launcher.gpus_per_node", "")).isdecimal() and int(gpus):
+            given.setdefault("hydra.launcher.tasks_per_node", gpus)  # or all but one would idle
         self.overrides += [f"++{key}={value}" for key, value in given.items()]
         with self._composed() as config:
             options = config.hydra.launcher
@@ -77,6 +78,9 @@ class Launcher:
             config.hydra.sweep.dir = str(folder.resolve()).replace("${", r"\${")
             slots = self._share_machine(config.hydra.launcher) if self.name == "joblib" else []
             runner = Runner(tasks, folder.resolve(), self.processes, slots, self.submits)
+            if self.name == "submitit_slurm":  # jobs inherit these, and their srun reads them
+                os.environ["SLURM_KILL_BAD_EXIT"] = "1"
+                os.environ["SRUN_CPUS_PER_TASK"] = str(config.hydra.launcher.cpus_per_task or 1)
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(context, runner, config)
             say(f"Starting {len(tasks)} runs. Their logs are in {folder}")
@@ -93,8 +97,8 @@ class Launcher:
         try:
             launcher.launch([[f"task={number}"] for number in range(count)], 0)
         except RuntimeError as error:
-            # submitit's launcher gives up at the first job that Slurm lost. The others go on.
-            if not (jobs := self._slurm_jobs(folder)):
+            # A launcher gives up at the first job that is lost. On Slurm, the others go on.
+            if not (jobs := self._slurm_jobs(folder)) and not any(folder.glob("*.log")):
                 raise OctapError(f"{self.name} could not run the jobs: {error}") from error
             for job in jobs:
                 job.wait()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.launch.task import Task
-from experiments.options import Job, Options
+from experiments.options import Job, Options, split_argument
 from octap.console import say
 from octap.errors import OctapError, require_no_failures
 
@@ -14,8 +14,9 @@ def sweep(
     options: Options, arguments: list[str], multirun: bool, run: Callable[[Options, Job], None]
 ) -> None:
     launches = options.command in ("train", "eval")
-    theirs = [text for text in arguments if launches and is_for_launcher(text)]
-    jobs = options.jobs([text for text in arguments if text not in theirs], multirun)
+    given = dict(map(split_argument, arguments))
+    theirs = {key: value for key, value in given.items() if launches and is_for_launcher(key)}
+    jobs = options.jobs([f"{k}={v}" for k, v in given.items() if k not in theirs], multirun)
     if theirs:
         launcher, (tasks, logs) = Launcher(theirs), _tasks(options.command, jobs, multirun)
         require_no_failures(launcher.run(tasks, logs), len(tasks))

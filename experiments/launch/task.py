@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -18,7 +19,8 @@ from experiments.stopping import REQUEUE, TETHERED, Stopped, holding
 from octap.console import say
 from octap.formats import append_line, read_lines
 
-LINGER = 600  # seconds to wait for Slurm to end a job that it has signalled
+LINGER = 600  # seconds that a signalled job may take to end
+PEER_CHECK = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,15 @@ class Runner:
     def __call__(self, config: Any) -> None:
         number, cluster = config.task, self._cluster()
         rank, ranks = int(cluster.get("RANK", 0)), int(cluster.get("WORLD_SIZE", 1))
+        outcome = self.folder / f"{number}.{rank}.outcome"
+        outcome.unlink(missing_ok=True)  # from before a requeue
         with self.slot() as gpus, holding() as signals:
             failure = None
             for step in self.tasks[number].steps:
                 if not (failure or signals):
                     failure = self._run(number, rank, step, cluster | gpus, signals)
             if not signals:
-                append_line(self.folder / f"{number}.{rank}.outcome", {"failure": failure})
+                append_line(outcome, {"failure": failure})
             # Only the first rank can requeue the job, so it stays until the others are done.
             while rank == 0 and not signals and len(self._outcomes(number)) < ranks:
                 time.sleep(1)
@@ -69,7 +73,8 @@ class Runner:
     ) -> str | None:
         """Why the step failed, if it did."""
         torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        spread = [*torchrun, f"--nproc-per-node={self.processes}"] if self.processes > 1 else []
+        torchrun += [f"--nproc-per-node={self.processes}", f"--shutdown-timeout={LINGER}"]
+        spread = torchrun if self.processes > 1 else []
         log, reason, last = self.folder / f"{number}.{rank}.log", None, ""
         with (
             log.open("a", encoding="utf-8", buffering=1) as file,
@@ -84,6 +89,8 @@ class Runner:
             holding(signals, then=child.terminate),
         ):
             assert child.stdout
+            if self.submitted and step[0] == "train":
+                Thread(target=self._end_with_peers, args=(number, child), daemon=True).start()
             for line in filter(str.strip, child.stdout):
                 file.write(line)
                 say(f"[{self.tasks[number].name}] {(last := line.rstrip())}")
@@ -95,6 +102,13 @@ class Runner:
         time.sleep(0.5)  # Slurm signals every process, and may have reached the child first
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"failed: {last}"
         return f"{reason or f'it {ending}'} (see {log})"
+
+    def _end_with_peers(self, number: int, child: subprocess.Popen[str]) -> None:
+        """A rank that waits for a failed one would hold its GPU until NCCL gives up."""
+        while child.poll() is None:
+            time.sleep(PEER_CHECK)
+            if any(self._outcomes(number)):
+                child.kill()
 
     def _cluster(self) -> dict[str, str]:
         """The variables that torchrun would set, where submitit started several tasks."""

@@ -1,9 +1,11 @@
 """Reads `study.json`: what a study planned, against which the report holds what it finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from experiments.files import find_files
 from octap.errors import naming, require
 from octap.formats import read_versioned
 
@@ -28,11 +30,32 @@ class Study:
     arms: list[Arm]
     pairs: list[tuple[str, str]] | None  # an arm and its reference; None for all pairs
 
+    def compared(self) -> list[tuple[str, str]]:
+        every = [
+            (a.name, b.name) for a, b in combinations(self.arms, 2) if a.benchmark == b.benchmark
+        ]
+        return every if self.pairs is None else self.pairs
+
 
 def read_study(folder: Path) -> Study | None:
-    path = folder / STUDY_FILE
-    if not path.is_file():
-        return None
+    """The folder's own, or those under it as one, each with its own pairs."""
+    if (folder / STUDY_FILE).is_file():
+        return read_file(folder / STUDY_FILE)
+    # Other programs write files of that name too.
+    files = [file for file in find_files(folder, STUDY_FILE) if b'"arms"' in file.read_bytes()]
+    varies, arms, pairs = set(), [], []
+    for file in files:
+        study, place = read_file(file), file.parent.relative_to(folder).as_posix()
+        varies.update(study.varies)
+        pairs += [(f"{place}: {a}", f"{place}: {b}") for a, b in study.compared()]
+        arms += [
+            replace(arm, name=f"{place}: {arm.name}", runs=[f"{place}/{run}" for run in arm.runs])
+            for arm in study.arms
+        ]
+    return Study(folder.resolve().name, sorted(varies), arms, pairs) if files else None
+
+
+def read_file(path: Path) -> Study:
     stored = read_versioned(path, FORMAT_VERSION)
     with naming(f"{path} is damaged", (KeyError, TypeError, ValueError)):
         arms = [

@@ -1,23 +1,20 @@
 """A study's arms and runs, with every setting checked before any work."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import combinations, product
 from math import prod
 from pathlib import Path
-from typing import Any
 
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from experiments.config import StudyCommand, require_known
 from experiments.episode_plan import plan_tasks
-from experiments.evaluation import Evaluation
 from experiments.files import digest, safe_name
 from experiments.launch.launcher import Launcher, is_for_launcher
-from experiments.options import FREE_FORM, MOST_RUNS, Job, Options, flatten
-from experiments.report.study import FORMAT_VERSION
-from experiments.runs import bearing, earlier_run
+from experiments.options import FREE_FORM, MOST_RUNS, Job, Options, split_argument
+from experiments.runs import bearing
 from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
 from octap.errors import naming, require
 
@@ -63,16 +60,6 @@ class StudyRun:
     def folder(self) -> Path:
         return self.arm.folder / f"seed={self.seed}"
 
-    def steps(self) -> list[list[str]]:
-        """The commands that it still needs. A folder with other settings in it is refused."""
-        train = [*self.arm.train.line, f"seed={self.seed}", f"out={self.folder}"]
-        evaluate = [*self.arm.evaluate.line, f"run={self.folder}"]
-        earlier = earlier_run(replace(self.arm.train.config, seed=self.seed, out=str(self.folder)))
-        if not earlier or not (self.folder / "policy").exists():
-            return [train, evaluate]
-        command = replace(self.arm.evaluate.config, run=str(self.folder))
-        return [] if Evaluation(command, self.arm.evaluate.changes).is_whole() else [evaluate]
-
 
 class Design:
     """`arguments` are settings for all its runs, and override the file's."""
@@ -85,11 +72,9 @@ class Design:
         path = find_study(command.study, self.options["train"].folders)
         self.file = read_study(path, {key: value for key, value in lists.items() if value})
         self.out = Path(command.out or f"runs/{self.file.name}")
-        for argument in arguments:
-            require("=" in argument, f"'{argument}' is not of the form key=value")
-        given = {key.lstrip("+"): value for key, _, value in (a.partition("=") for a in arguments)}
+        given = dict(map(split_argument, arguments))
         shared = self.file.settings | given
-        self.launcher = Launcher([f"{k}={v}" for k, v in shared.items() if is_for_launcher(k)])
+        self.launcher = Launcher({k: v for k, v in shared.items() if is_for_launcher(k)})
         self.shared = {key: value for key, value in shared.items() if not is_for_launcher(key)}
         self.axes = _axes(self.file)
         self._check_keys(given)
@@ -110,30 +95,6 @@ class Design:
         peers = [other.name for other in self.arms if other.benchmark.name == arm.benchmark.name]
         pairs = combinations(peers, 2) if self.pairs is None else self.pairs
         return sum(first in peers for first, _ in pairs)
-
-    def describe(self) -> dict[str, Any]:
-        """For the report: what should be there, and what may differ."""
-        varies = {
-            key
-            for a, b in combinations(self.arms, 2)
-            if a.benchmark.name == b.benchmark.name
-            for key, _ in a.settings.items() ^ b.settings.items()
-        }
-        varies |= {"train.updates"} if self.file.scale_updates else set()
-        arms = []
-        for arm in self.arms:
-            values = arm.settings | flatten(asdict(arm.train.config))
-            runs = [run.folder for run in self.runs if run.arm is arm]
-            arms.append({
-                "name": arm.name,
-                "benchmark": arm.benchmark.name,
-                "settings": {key: values[key] for key in sorted(varies) if key in values},
-                "splits": arm.evaluate.config.eval.splits,
-                "evaluation": bearing(arm.evaluate.changes),
-                "runs": [run.relative_to(self.out).as_posix() for run in runs],
-            })  # fmt: skip
-        described = {"name": self.file.name, "varies": sorted(varies), "arms": arms}
-        return {"format_version": FORMAT_VERSION, **described, "pairs": self.pairs}
 
     def _check_keys(self, given: Settings) -> None:
         known = [key for o in self.options.values() for key in (*o.groups, *o.types)]

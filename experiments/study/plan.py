@@ -11,6 +11,7 @@ from experiments.config import PlanCommand
 from experiments.episode_plan import plan_tasks
 from experiments.list_backbones import outline
 from experiments.report.statistics import detectable_gap
+from experiments.study.audit import Audit
 from experiments.study.design import Arm, Design, StudyRun, expected_data
 from experiments.study.trial import Cost, trial
 from octap.console import print_table, say
@@ -24,7 +25,8 @@ CHECKPOINTS = 6
 
 def plan(design: Design, command: PlanCommand) -> None:
     costs = {arm.name: _cost(design, arm, command) for arm in design.arms}
-    rows = [_row(design, run, costs[run.arm.name]) for run in design.runs]
+    audit = Audit()
+    rows = [_row(design, audit, run, costs[run.arm.name]) for run in design.runs]
     print_table(rows, command.format)
     say(f"\n{sum(row['status'] != 'finished' for row in rows)} of {len(rows)} runs are left.")
     _say_disk(rows, list(costs.values()))
@@ -43,7 +45,7 @@ def plan(design: Design, command: PlanCommand) -> None:
             say(f"{name}: no verdict is possible. That takes a simulator, two arms and two seeds.")
         else:
             say(
-                f"{name}: with {seeds} seeds and {design.comparisons(arm)} comparisons a split, a "
+                f"{name}: with {seeds} seeds, at p < 0.05/{design.comparisons(arm)}, a "
                 f"gap of {gap:.1f} run SDs is found 4 times in 5. That is "
                 f"{gap * command.run_sd:.1f} points if runs vary by {command.run_sd:g} (run_sd=)."
             )
@@ -72,10 +74,10 @@ def _from_card(design: Design, arm: Arm) -> Cost:
     return Cost(policy=4 * (own + whole * stored))
 
 
-def _row(design: Design, run: StudyRun, cost: Cost) -> dict[str, Any]:
+def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> dict[str, Any]:
     config, episodes = run.arm.train.config, count_episodes(run.arm)
     try:
-        steps = len(run.steps())
+        steps = len(audit.steps(run))
         done = newest_position(run.folder).update if steps == 2 else config.train.updates
         status = ("finished", "trained", f"at update {done}" if done else "new")[steps]
     except OctapError as error:

@@ -79,7 +79,12 @@ def test_a_study_runs_past_a_failure_and_then_only_what_is_new(
     assert [row["status"] for row in json.loads(capsys.readouterr().out)] == ["finished", "new"]
     octap("study", *study, "backbones=ours", "seeds=0,1")
     assert before.items() < stamps(out).items() and len(stamps(out)) == 6
-    assert "train.lr (was" in refusal("study", *study, "backbones=ours", "train.lr=0.1")
+
+    described = (out / "study.json").read_bytes()
+    assert "train.lr (was" in refusal("study", *study, "train.lr=0.1")
+    octap("collect", f"out={tmp_path / 'other'}", "collect.episodes=1", "collect.workers=1")
+    assert "contents of.data.root" in refusal("study", *study, f"data.root={tmp_path / 'other'}")
+    assert (out / "study.json").read_bytes() == described
 
 
 def test_a_trial_gives_costs_and_leaves_no_run(study, octap, capsys, monkeypatch, tmp_path):
@@ -157,5 +162,5 @@ def test_runs_that_share_a_machine_get_gpus_of_their_own(monkeypatch, tmp_path):
             seen.extend([launcher.joblib["n_jobs"], *first.values(), *second.values()])
 
     monkeypatch.setattr(Launcher, "_launch", launch)
-    Launcher(["hydra/launcher=joblib", "processes=2"]).run([Task("a", [])], tmp_path)
+    Launcher({"hydra/launcher": "joblib", "processes": "2"}).run([Task("a", [])], tmp_path)
     assert seen == [2, "4,5", "6,7"]

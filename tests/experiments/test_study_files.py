@@ -5,7 +5,9 @@ import json
 import pytest
 
 from experiments.config import StudyCommand
+from experiments.report.study import read_study
 from experiments.study.design import Design
+from experiments.study.manifest import describe, write_manifest
 from experiments.study.plan import count_episodes
 
 BASE = "benchmarks: [tabletop]\nbackbones: [dinov2_small, vit_base]\n"
@@ -75,7 +77,7 @@ def test_each_arm_meets_the_reference_that_is_otherwise_the_same(write):
     study = design(write(BASE + "percents: [25, 100]\nscale_updates: true\nreference: vit_base"))
     assert study.pairs == [(f"dinov2_small, {n}%", f"vit_base, {n}%") for n in (25, 100)]
     assert [arm.train.config.train.updates for arm in study.arms] == [10_000, 40_000] * 2
-    assert study.describe()["varies"] == ["backbone", "data.percent", "train.updates"]
+    assert describe(study).varies == ["backbone", "data.percent", "train.updates"]
 
 
 def test_a_longer_study_keeps_the_folders_of_the_shorter(write):
@@ -84,6 +86,20 @@ def test_a_longer_study_keeps_the_folders_of_the_shorter(write):
     folders = {run.folder for run in design(write(BASE + more)).runs}
     assert {run.folder for run in short.runs} < folders and len(folders) == 32
     assert all(len(folder.parts) == 4 and ".." not in folder.parts for folder in folders)
+
+
+def test_running_part_of_a_study_keeps_every_comparison(write, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    file = write(BASE.replace("vit_base", "vit_base, smolvlm_256m") + "reference: vit_base")
+    write_manifest(whole := design(file))
+    for run in whole.runs:
+        run.folder.mkdir(parents=True)
+        (run.folder / "run.json").touch()
+    before = read_study(whole.out)
+    write_manifest(design(file, backbones=["dinov2_small", "vit_base"], seeds=["0"]))
+    assert read_study(whole.out) == before and len(before.pairs) == 2
+    assert read_study(tmp_path).pairs[0] == ("out: dinov2_small", "out: vit_base")
+    assert read_study(tmp_path).arms[0].runs[2] == "out/tabletop/dinov2_small/seed=2"
 
 
 def test_a_file_as_people_save_it_reads_like_a_clean_one(write):

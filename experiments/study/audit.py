@@ -1,0 +1,45 @@
+"""What each of a study's runs still needs, once its folder is known to hold that very run."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from experiments.evaluation import Evaluation
+from experiments.files import digest
+from experiments.runs import Run, earlier_run, require_same
+from experiments.study.design import Arm, StudyRun
+
+
+class Audit:
+    def __init__(self) -> None:
+        self.digests: dict[str, str] = {}  # many runs share a dataset or a backbone
+
+    def steps(self, run: StudyRun) -> list[list[str]]:
+        """The commands left to run. Other settings, data or weights are refused."""
+        arm, folder = run.arm, str(run.folder)
+        train = [*arm.train.line, f"seed={run.seed}", f"out={folder}"]
+        evaluate = [*arm.evaluate.line, f"run={folder}"]
+        earlier = earlier_run(replace(arm.train.config, seed=run.seed, out=folder))
+        if earlier:
+            now = self._contents(arm, earlier)
+            was = {key: earlier.contents[key] for key in now}
+            require_same(run.folder, {"contents of": was}, {"contents of": now})
+        if not earlier or not Path(folder, "policy").exists():
+            return [train, evaluate]
+        scored = Evaluation(replace(arm.evaluate.config, run=folder), arm.evaluate.changes)
+        return [] if scored.is_whole() else [evaluate]
+
+    def _contents(self, arm: Arm, earlier: Run) -> dict[str, str]:
+        """Of the files that can change. A hub commit cannot, and a plan may have no dataset."""
+        from experiments.train import digest_backbone, pinned, read_data
+
+        config, found = arm.train.config, {}
+        if arm.root.is_dir():
+            if (key := digest([asdict(config.benchmark), str(arm.root)])) not in self.digests:
+                self.digests[key] = read_data(config)[0].digest
+            found["data.root"] = self.digests[key]
+        if None in earlier.revisions.values():
+            backbone = pinned(config.backbone, earlier)
+            if (key := repr(backbone.sources())) not in self.digests:
+                self.digests[key] = digest_backbone(backbone)
+            found["backbone"] = self.digests[key]
+        return found
