@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import transformers as hf
 from torch import Tensor, nn
+from transformers.activations import GELUTanh
 
 from backbones import hub, pretrained, tokens
 from backbones.base import Answer, Outline, Speaker
 from backbones.config import BackboneConfig
+from backbones.kernels import TanhGelu
 from backbones.taps import Taps
 from octap.errors import require
 
@@ -90,6 +92,9 @@ class VisionLanguageModel(Speaker):
         super().__init__(config)
         folder = hub.locate(config.model)
         self.model: Any = pretrained.load_model(hf.AutoModelForImageTextToText, folder, self.random)
+        for name, layer in list(self.model.named_modules()):
+            if isinstance(layer, GELUTanh):
+                self.model.set_submodule(name, TanhGelu())
         self.width = self.model.config.get_text_config().hidden_size
         self.prepare = Prompt(folder, config.processor)
 

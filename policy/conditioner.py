@@ -3,6 +3,7 @@
 import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from policy.config import HeadConfig
 from policy.layers import Attention, learned_tokens
@@ -42,6 +43,8 @@ class Resampler(nn.Module):
         """(batch, tap, length, width) → (batch, tap, token, width)."""
         batch, count = tokens.shape[:2]
         tokens = tokens + self.depth_embedding[:, None]
+        if spare := -mask.shape[1] % 8:  # attention is a quarter faster on whole vectors of keys
+            tokens, mask = F.pad(tokens, (0, 0, 0, spare)), F.pad(mask, (0, spare))
         key, value = self.key_value(tokens.flatten(0, 1)).chunk(2, dim=-1)
         query = self.query(self.queries).expand(batch * count, -1, -1)
         keep = repeat(mask, "batch length -> (batch tap) length", tap=count)

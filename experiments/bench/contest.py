@@ -1,0 +1,125 @@
+"""Times a policy against its baseline, acting or training, once their outputs have agreed."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from backbones import hardware
+from experiments.batches import Batches
+from experiments.bench.measure import Measured, race
+from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
+from experiments.bench.stand_ins import GivenTaps
+from experiments.bench.throughput import throughput
+from experiments.config import TrainCommand
+from experiments.loading import load_ahead
+from experiments.ranks import Ranks
+from experiments.train import make_batches, new_policy, read_data
+from experiments.train_loop import Trainer
+from octap.errors import require
+from policy.policy import Policy
+
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.02}
+
+
+class Work(NamedTuple):
+    step: Callable[[], Any]  # returns the outputs to compare
+    model: torch.nn.Module
+
+
+def require_close(what: str, ours: Any, theirs: Any, dtype: torch.dtype) -> None:
+    found, expected = (torch.as_tensor(x).double().cpu() for x in (ours, theirs))
+    gap = float((found - expected).norm() / expected.norm())
+    require(gap < TOLERANCE[dtype], f"Octap and the baseline differ in {what}, by {gap:.2%}")
+
+
+class Contest:
+    """The policy that `command` would train. With `given`, its backbone does no work."""
+
+    def __init__(self, command: TrainCommand, given: GivenTaps | None = None) -> None:
+        self.device = hardware.pick_device(command.device)
+        self.dtype = hardware.pick_dtype(command.train.precision, self.device)
+        self.command, self.given = command, given
+        self.data, self.samples = read_data(command)
+
+    def sample(self, batch: int, rounds: int, figures: bool = False) -> Measured:
+        """Observations to chunks. `figures` adds the rate of arithmetic and the peak memory."""
+        policy = self._policy().requires_grad_(False).eval()
+        plain = PlainPolicy(policy, self.dtype).eval()
+        images, instructions = self.samples.observe(range(batch))
+        states = self.samples.chunks(range(batch), 1)[0]
+        observations = [
+            {"images": {"camera": views[0]}, "state": state, "instruction": text}
+            for views, state, text in zip(images, states, instructions, strict=True)
+        ]
+
+        def act(side: Policy | PlainPolicy) -> np.ndarray:
+            return side.act_batch(observations, [np.random.default_rng(n) for n in range(batch)])
+
+        actions = act(policy.place(self.device, self.dtype))
+        note = throughput(lambda: act(policy), self.device, self.dtype) if figures else ""
+        require_close("their actions", actions, act(plain.to(self.device)), self.dtype)
+        return self._row(*race(rounds, lambda: act(plain), lambda: act(policy)), note)
+
+    def update(self, rounds: int, figures: bool = False) -> Measured:
+        """One side after the other, since a device may have room for only one."""
+        policy = self._policy()
+        plain = PlainPolicy(policy, self.dtype)
+        batches = make_batches(self.command, policy, self.data, self.samples, None, Ranks())
+        with _trained(policy.place(self.device, self.dtype), batches) as work:
+            found, ours = _time(work, rounds)
+            note = throughput(work.step, self.device, self.dtype) if figures else ""
+        del policy, work
+        gc.collect()
+        expected, theirs = _time(_plainly_trained(plain.to(self.device), batches), rounds)
+        for what, *pair in zip(("the loss", "the gradient's norm"), found, expected, strict=True):
+            require_close(what, pair[0], pair[1], self.dtype)
+        return self._row(theirs, ours, note)
+
+    def _policy(self) -> Policy:
+        if self.given is None:
+            return new_policy(self.command, self.command.backbone, self.samples)
+        torch.manual_seed(self.command.seed)
+        return Policy(self.given, self.command.policy, self.samples.embodiment)
+
+    def _row(self, baseline: float, octap: float, note: str) -> Measured:
+        precision = "bfloat16" if self.dtype == torch.bfloat16 else "both sides in float32"
+        notes = ", ".join(filter(None, (self.device.type, precision, note)))
+        return Measured(1000 * baseline, 1000 * octap, "ms", notes)
+
+
+def _time(work: Work, rounds: int) -> tuple[Any, float]:
+    """The warm-up gives the outputs. It has no dropout, whose draws differ between the sides."""
+    work.model.eval()
+    outputs = work.step()
+    work.model.train()
+    return outputs, race(rounds, work.step)[0]
+
+
+@contextmanager
+def _trained(policy: Policy, batches: Batches) -> Iterator[Work]:
+    trainer, updates = Trainer(policy, batches), count(1)
+
+    def step() -> tuple[float, float]:
+        outputs = trainer.backward(update := next(updates), islice(stream, batches.parts))
+        trainer.apply(update)
+        return outputs
+
+    with closing(load_ahead(batches, count(), batches.train.workers)) as stream:
+        yield Work(step, policy)
+
+
+def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Work:
+    trainer = PlainTrainer(plain, batches.train)
+    stream: Iterator[Any] = map(replace(batches, prepare=plain.backbone.prepare), count())
+
+    def step() -> tuple[float, float]:
+        batch = next(stream)
+        return trainer.update(*plain.taps(batch.inputs), batch)
+
+    return Work(step, plain.head)

@@ -1,0 +1,54 @@
+import pickle
+from copy import deepcopy
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from backbones.kernels import Dropout, Linear, TanhGelu
+
+
+def test_the_gelu_and_its_gradient_are_torchs():
+    values = torch.cat([torch.linspace(-12, 12, 4801), torch.tensor([-1e6, -1e3, 1e3, 1e6])])
+    x, exact = values.clone().requires_grad_(), values.double().requires_grad_()
+    found, expected = TanhGelu()(x), F.gelu(exact, approximate="tanh")
+    for y in (found, expected):
+        y.backward(torch.full_like(y, 3))
+    torch.testing.assert_close(found, expected.float(), rtol=1e-6, atol=1e-6)
+    torch.testing.assert_close(x.grad, exact.grad.float(), rtol=1e-5, atol=1e-5)
+    assert TanhGelu()(values).equal(found) and x.equal(values)
+
+
+@pytest.mark.parametrize("rate", [1e-9, 0.2, 0.9])
+def test_dropout_drops_its_share_at_every_place_and_follows_the_seed(rate):
+    x, layer = torch.ones(50_001, 5, requires_grad=True), Dropout(rate)
+    torch.manual_seed(0)
+    (y := layer(x)).sum().backward()
+    dropped = (y == 0).flatten()[:-1].view(-1, 4).float()  # each column is a part of one draw
+    assert dropped.mean(dim=0).tolist() == pytest.approx([rate] * 4, abs=0.006)
+    assert dropped.prod(dim=1).mean() == pytest.approx(rate**4, abs=0.006)
+    assert y.max().item() == pytest.approx(1 / (1 - rate), rel=2e-4) and x.grad.equal(y)
+    torch.manual_seed(0)
+    assert layer(x).equal(y) and layer.eval()(x).equal(x)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@torch.no_grad()
+def test_a_packed_layer_follows_its_weight_and_can_be_copied():
+    torch.manual_seed(0)
+    layer, x = Linear(1024, 512).requires_grad_(False), torch.randn(2, 9, 1024)[:, 3:]
+    changes = [
+        lambda: None,
+        lambda: layer.weight[5].zero_(),
+        lambda: layer.weight.data.mul_(2),
+        lambda: layer.load_state_dict(Linear(1024, 512).state_dict(), assign=True),
+    ]
+    for change in changes:
+        change()
+        with torch.inference_mode():
+            torch.testing.assert_close(layer(x), F.linear(x, layer.weight, layer.bias))
+        assert layer.packed is not None
+    assert list(layer.state_dict()) == ["weight", "bias"]
+    for copy in (deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert copy(x).equal(layer(x))
+    assert layer.double()(x.double()).dtype == torch.float64
