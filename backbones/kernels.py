@@ -14,6 +14,7 @@ CUBIC = 0.044715 * LINEAR
 LEVELS = 2**16  # of a dropout draw
 FEW_ROWS = 64
 LARGE_MATRIX = 2**19
+PIECE = 1024  # rows
 
 
 def _applies(x: Tensor) -> bool:
@@ -102,3 +103,34 @@ class Linear(nn.Linear):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "packed": None}  # it can be neither copied nor pickled
+
+
+class _ProductInPieces(torch.autograd.Function):
+    """Of float16 rows that need no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        y = weight.new_empty(len(rows), len(weight))
+        for piece, out in zip(rows.split(PIECE), y.split(PIECE), strict=True):
+            torch.addmm(bias, piece.float(), weight.T, out=out)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
+        rows: Tensor = ctx.saved_tensors[0]
+        total = gradient.new_zeros(gradient.shape[1], rows.shape[1])
+        for piece, part in zip(rows.split(PIECE), gradient.split(PIECE), strict=True):
+            total.addmm_(part.T, piece.float())
+        return None, total, gradient.sum(dim=0)
+
+
+class WideningLinear(nn.Linear):
+    """Also takes float16, and widens it a piece at a time, which stays in the CPU's cache."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float16 and not x.requires_grad and _applies(self.weight):
+            y: Tensor = _ProductInPieces.apply(x.flatten(0, -2), self.weight, self.bias)
+            return y.view(*x.shape[:-1], -1)
+        return super().forward(x if torch.is_autocast_enabled(x.device.type) else x.float())

@@ -35,6 +35,7 @@ from policy.layers import plain_norm
 from policy.policy import Policy
 
 BATCH = 16
+CPU_BYTES = 4e6  # of a batch's inputs. Above it, a CPU maps fresh memory for every layer's output.
 SAVE_EVERY = 16  # batches
 MOST_INSTRUCTIONS = 10_000  # to keep on disk, at up to 2 MB each
 LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "diffusers", "pillow", "av")
@@ -134,10 +135,9 @@ def cached_taps(
         if len(lengths) == len(samples):
             say(f"Using cached taps in {folder}")
             return CachedTaps(folder, layout)
+        inputs = policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
         with torch.inference_mode():
-            probe = policy.encode(
-                policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
-            )
+            probe = policy.encode(inputs)
         need = len(samples) * int(probe.mask.sum()) * token_bytes
         room = 0.8 * shutil.disk_usage(root).free + sum(lengths) * token_bytes
         if need > min(room, command.cache.max_gb * 1e9):
@@ -146,7 +146,9 @@ def cached_taps(
                 f"{command.cache.max_gb:g} and {room / 1e9:.3g} GB to spare in {root}."
             )
             return None
-        _fill(folder, policy, samples, lengths, token_bytes, command.train.workers)
+        fitting = max(1, int(CPU_BYTES // sum(x.nbytes for x in inputs.values())))
+        batch = min(BATCH, fitting) if policy.device.type == "cpu" else BATCH
+        _fill(folder, policy, samples, lengths, token_bytes, batch, command.train.workers)
     return CachedTaps(folder, layout)
 
 
@@ -169,12 +171,13 @@ def _fill(
     samples: Samples,
     lengths: list[int],
     token_bytes: int,
+    batch: int,
     workers: int,
 ) -> None:
     folder.mkdir(exist_ok=True)
     if not lengths:
         (folder / "lengths.npy").unlink(missing_ok=True)
-    groups = batched(range(len(lengths), len(samples)), BATCH)
+    groups = batched(range(len(lengths), len(samples)), batch)
     prepared = load_ahead(partial(_prepare, samples, policy.backbone.prepare), groups, workers)
     with (
         (folder / "taps.bin").open("ab") as file,

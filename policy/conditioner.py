@@ -5,6 +5,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from backbones.kernels import WideningLinear
 from policy.config import HeadConfig
 from policy.layers import Attention, learned_tokens
 
@@ -59,7 +60,7 @@ class Conditioner(nn.Module):
         super().__init__()
         self.resampler = Resampler(config, taps) if config.pathway == "resampler" else None
         # Last, since its size is the backbone's: all the rest then starts the same for every one.
-        self.projector = nn.Linear(tap_width, config.width)
+        self.projector = WideningLinear(tap_width, config.width)
         affine = config.tap_norm == "affine"
         self.gain = nn.Parameter(torch.ones(tap_width)) if affine else None
         self.shift = nn.Parameter(torch.zeros(tap_width)) if affine else None

@@ -115,9 +115,7 @@ class Policy(nn.Module):
         taps, mask = self.encode(self.backbone.prepare(np.stack(images), instructions))
         state = self.state_scaler.normalise(torch.from_numpy(np.stack(states)).to(self.device))
         with self.autocast():
-            actions = self.head.sample(
-                taps.to(self.precision), mask, state, torch.from_numpy(noise).to(self.device)
-            )
+            actions = self.head.sample(taps, mask, state, torch.from_numpy(noise).to(self.device))
         require(actions.isfinite().all(), "the policy gave actions that are not finite")
         return self.embodiment.to_robot(self.action_scaler.restore(actions).cpu().numpy())
 
@@ -147,9 +145,7 @@ class Policy(nn.Module):
         state = self.state_scaler.normalise(batch.state)
         actions = self.action_scaler.normalise(batch.actions)
         with self.autocast():
-            error = self.head.squared_error(
-                taps.to(self.precision), mask, state, actions, batch.noise, batch.time
-            )
+            error = self.head.squared_error(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
 
     def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, str]:

@@ -1,6 +1,7 @@
 """The row that times a sweep over seeds on a frozen backbone."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -27,7 +28,7 @@ def frozen_sweep(command: BenchCommand) -> Measured:
     options = ("policy=small", f"train.batch_size={batch}", f"train.updates={updates}")
     with training(command, frames, "backbone=smolvlm_256m", *options) as job:
         runs = [replace(job.config, seed=n, out=f"{job.config.out}{n}") for n in range(SEEDS)]
-        octap = sum(seconds(lambda run=run: train(run, job.changes)) for run in runs)
+        octap = sum(seconds(partial(train, run, job.changes)) for run in runs)
         backbone, head = _recomputing(runs[0], [0, frames - 1])
     baseline = SEEDS * updates * (backbone * batch / part + head)
     return Measured(baseline, octap, "s", f"baseline scaled from {part} frames and one update")

@@ -30,9 +30,10 @@ class StockModel(nn.Module):
         self.processor: Any = hf.AutoProcessor.from_pretrained(folder)
         self.model = load_model(hf.AutoModelForImageTextToText, folder, like.random).base_model
         self.model.config.get_text_config().tie_last_hidden_states = False  # before the final norm
-        self.model.to(dtype).load_state_dict(like.model.state_dict())
+        self.model.float().load_state_dict(like.model.state_dict())
         for name, weight in self.model.named_parameters():
             weight.requires_grad_(like.model.get_parameter(name).requires_grad)
+        hardware.place(self.model, torch.device("cpu"), dtype)  # casts the fixed matrices once
         self.settings, self.tapped = like.config.processor, [block for [block] in like.tapped]
 
     def prepare(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
@@ -70,9 +71,8 @@ class PlainPolicy(nn.Module):
         super().__init__()
         self.precision, self.embodiment = precision, like.embodiment
         self.states, self.actions = deepcopy(like.state_scaler), deepcopy(like.action_scaler)
-        trained = any(weight.requires_grad for weight in like.backbone.parameters())
         self.backbone = (
-            StockModel(like.backbone, torch.float32 if trained else precision)
+            StockModel(like.backbone, precision)
             if len(like.backbone.blocks())
             else Listed(like.backbone)
         )

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from backbones.kernels import Dropout, Linear, TanhGelu
+from backbones.kernels import Dropout, Linear, TanhGelu, WideningLinear
 
 
 def test_the_gelu_and_its_gradient_are_torchs():
@@ -52,3 +52,13 @@ def test_a_packed_layer_follows_its_weight_and_can_be_copied():
     for copy in (deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         assert copy(x).equal(layer(x))
     assert layer.double()(x.double()).dtype == torch.float64
+
+
+def test_widening_in_pieces_gives_the_plain_product_and_gradients():
+    torch.manual_seed(0)
+    layer, x, slope = WideningLinear(24, 8), torch.randn(3, 700, 24).half(), torch.randn(3, 700, 8)
+    found, expected = (
+        [y, *torch.autograd.grad(y, list(layer.parameters()), slope)]
+        for y in (layer(x), F.linear(x.float(), layer.weight, layer.bias))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
