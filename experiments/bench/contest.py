@@ -64,7 +64,8 @@ class Contest:
         actions = act(policy.place(self.device, self.dtype))
         note = throughput(lambda: act(policy), self.device, self.dtype) if figures else ""
         require_close("their actions", actions, act(plain.to(self.device)), self.dtype)
-        return self._row(*race(rounds, lambda: act(plain), lambda: act(policy)), note)
+        theirs, ours = race(rounds, lambda: act(plain), lambda: act(policy))
+        return self._row(theirs, ours, note)
 
     def update(self, rounds: int, figures: bool = False) -> Measured:
         """One side after the other, since a device may have room for only one."""

@@ -54,7 +54,7 @@ def _recomputing(run: TrainCommand, part: list[int]) -> tuple[float, float]:
     )
 
     batch = make_batches(run, policy, data, samples, cached, Ranks())(0)
-    states, mask = (x.to(policy.device) for x in batch.inputs)
+    states, mask = (x.to(policy.device) for x in cached(range(run.train.batch_size)))
     trainer, taps = PlainTrainer(plain, run.train), list(states.float().unbind(1))
     trainer.update(taps, mask, batch)
     return race(1, recompute)[0], race(3, lambda: trainer.update(taps, mask, batch))[0]

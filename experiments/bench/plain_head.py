@@ -160,7 +160,7 @@ def plain_weights(config: HeadConfig, ours: dict[str, Tensor]) -> dict[str, Tens
         "action_encoder.0": ["action_encoder.1"],
         "resampler.depth_embedding": ["depth_embedding"],
     } | {f"{name}.2": [f"{name}.1"] for name in ("time", "state_encoder", "decoder")}
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for name, value in ours.items():
         path = f".{name.partition('.')[2]}."
         old = next((key for key in parts if f".{key}." in path), "")

@@ -118,8 +118,12 @@ class PlainTrainer:
         self.policy, self.clip_norm = policy, config.clip_norm
         tuned = [weight for weight in policy.backbone.parameters() if weight.requires_grad]
         self.trained = [*policy.head.parameters(), *tuned]
+        groups: list[dict[str, Any]] = [
+            {"params": policy.head.parameters()},
+            {"params": tuned, "lr": config.backbone_lr},
+        ]
         self.optimiser = torch.optim.AdamW(
-            [{"params": policy.head.parameters()}, {"params": tuned, "lr": config.backbone_lr}],
+            groups,
             lr=config.lr,
             betas=(config.betas[0], config.betas[1]),
             weight_decay=config.weight_decay,
