@@ -80,15 +80,15 @@ class RoboTwinDemonstrations(Demonstrations):
                 rows = _columns(file, poses if self.poses else ["joint_action/vector"])
                 state, actions, frames = rows[:-1], rows[1:], len(rows)  # row t+1 labels row t
             require(len(state) == len(actions) > 0, "it needs a state and an action for each step")
-            for camera in CAMERAS:
-                found = len(_stream(file, camera))
+            for camera, stream in _streams(file).items():
+                found = len(stream)
                 require(found == frames, f"{camera} has {found} frames for {frames} rows")
             wordings = self._wordings(file, episode)
         return Trajectory(state, actions, [wordings] * len(state))
 
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
         with naming(f"frame {frame} of {self.where(episode)}", FAULTS), self._open(episode) as file:
-            return {camera: _decode(_stream(file, camera)[frame]) for camera in CAMERAS}
+            return {camera: _decode(stream[frame]) for camera, stream in _streams(file).items()}
 
     def _open(self, episode: int) -> Any:
         return h5py.File(self.episodes[episode], "r", locking=False)  # the disk may be read-only
@@ -122,9 +122,9 @@ def _is_newer(file: Any) -> bool:
     return "data_format_version" in file or "data_format_version" in file.attrs
 
 
-def _stream(file: Any, camera: str) -> Any:
-    newer, older = f"vision/{CAMERAS[camera]}/colors", f"observation/{camera}/rgb"
-    return _entry(file, newer if _is_newer(file) else older)
+def _streams(file: Any) -> dict[str, Any]:
+    key = "vision/{1}/colors" if _is_newer(file) else "observation/{0}/rgb"
+    return {names[0]: _entry(file, key.format(*names)) for names in CAMERAS.items()}
 
 
 def _columns(file: Any, keys: list[str]) -> np.ndarray:
@@ -133,14 +133,15 @@ def _columns(file: Any, keys: list[str]) -> np.ndarray:
 
 def _entry(file: Any, key: str) -> Any:
     advice = "; benchmark.actions=joints needs no poses" if "pose" in key else ""
-    require(key in file, f"it has no {key}{advice}")
-    return file[key]
+    require((found := file.get(key)) is not None, f"it has no {key}{advice}")
+    return found
 
 
 def _decode(stored: Any) -> np.ndarray:
     if np.ndim(stored) == 3:
         return np.asarray(stored)
     picture = Image.open(io.BytesIO(bytes(stored)))
-    pixels = np.asarray(picture.convert("RGB"))
     # RoboTwin gave OpenCV RGB where it expects BGR, so unmarked files have red and blue swapped.
-    return pixels if picture.info.get("comment") == TRUE_COLOURS else pixels[..., ::-1]
+    order = "RGB" if picture.info.get("comment") == TRUE_COLOURS else "BGR"
+    pixels = (picture if picture.mode == "RGB" else picture.convert("RGB")).tobytes("raw", order)
+    return np.frombuffer(pixels, np.uint8).reshape(picture.height, picture.width, 3)

@@ -72,6 +72,7 @@ def _save_untrained(folder: Path, benchmark: Tabletop, tiny: bool) -> None:
     size = {"hidden_size": width, "num_attention_heads": 6}
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] red blue".split()
     torch.manual_seed(0)
+    hf.logging.disable_progress_bar()
     hf.Dinov2Model(
         hf.AutoConfig.for_model("dinov2", image_size=518, patch_size=14, **size)
     ).save_pretrained(vision)
