@@ -67,7 +67,7 @@ class FrameCache:
 
     def write(self, episode: int) -> int:
         """Returns the file's size."""
-        frames, records = self._frames(episode), []
+        frames, records = self._frames(episode), list[tuple[object, ...]]()
         with staged(self.path(episode)) as draft, draft.open("wb") as file:
             file.seek(len(frames) * len(self.reader.cameras) * RECORD.itemsize)
             for group in batched(frames, GROUP):

@@ -16,7 +16,7 @@ def jittered(views: np.ndarray, strengths: dict[str, float], seed: int) -> np.nd
         name, adjust = STEPS[step]
         if (factor := drawn[f"{name}_factor"]) is not None:
             planes = adjust(planes, factor)
-    return np.stack(planes.numpy().swapaxes(0, 1), axis=-1)
+    return np.stack(list(planes.numpy().swapaxes(0, 1)), axis=-1)
 
 
 def turn_hue(planes: Tensor, turn: float) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,16 +70,14 @@ def _play(policy: Policy, workers: list[Worker], episodes: Sequence[Episode]) ->
 def _save_untrained(folder: Path, benchmark: Tabletop, tiny: bool) -> None:
     """The demo's policy with random weights, so nothing is downloaded. It plays to the limit."""
     vision, text, width = folder / "vision", folder / "text", 12 if tiny else 384
-    size = {"hidden_size": width, "num_attention_heads": 6}
+    size: dict[str, Any] = {"hidden_size": width, "num_attention_heads": 6}
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] red blue".split()
     torch.manual_seed(0)
     hf.logging.disable_progress_bar()
-    hf.Dinov2Model(
-        hf.AutoConfig.for_model("dinov2", image_size=518, patch_size=14, **size)
-    ).save_pretrained(vision)
+    hf.Dinov2Model(hf.Dinov2Config(image_size=518, patch_size=14, **size)).save_pretrained(vision)
     hf.BitImageProcessor().save_pretrained(vision)
     size |= {"vocab_size": len(words), "num_hidden_layers": 6, "intermediate_size": 4 * width}
-    hf.BertModel(hf.AutoConfig.for_model("bert", **size)).save_pretrained(text)
+    hf.BertModel(hf.BertConfig(**size)).save_pretrained(text)
     hf.BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained(text)
     [job] = Options("train").jobs(
         ["backbone=dinov2_small", "policy=small", f"data.root={folder}", f"out={folder}"]

@@ -12,11 +12,10 @@ from .simulator import GYM_NAME
 
 class Stock:
     def reset(self, episode: dict[str, Any]) -> Any:
-        seed = episode["scene"]["seed"]
-        self.env: Any = gymnasium.make(
-            GYM_NAME.format(episode["task"]), enable_render=True, seed=seed
-        )
-        self.env.unwrapped.env.rng = np.random.default_rng(seed)
+        name, seed = GYM_NAME.format(episode["task"]), episode["scene"]["seed"]
+        self.env = gymnasium.make(name, enable_render=True, seed=seed)
+        wrapper: Any = self.env.unwrapped
+        wrapper.env.rng = np.random.default_rng(seed)
         return self.env.reset(seed=seed)[0]
 
     def step(self, actions: list[dict[str, np.ndarray]]) -> Any:
