@@ -101,7 +101,9 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
 
 def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
     root, workers = Path(command.data.root), command.train.workers
-    data = Dataset(asdict(command.benchmark), root, command.cache.root, workers)
+    data = Dataset(
+        asdict(command.benchmark), root, command.cache.root, workers, command.cache.max_gb
+    )
     if data.benchmark.holdout:
         require_unseen(data)
     return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
