@@ -1,5 +1,6 @@
 """A run's identity: the settings that bear on its result, kept in `run.json`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -130,6 +131,10 @@ def earlier_run(command: TrainCommand) -> Run | None:
     """The run already in the output folder, which must have the same settings."""
     out = Path(command.out)
     if not (out / RUN_FILE).exists():
+        nearest = next(
+            place for place in (out.absolute(), *out.absolute().parents) if place.exists()
+        )
+        require(nearest.is_dir() and os.access(nearest, os.W_OK), f"cannot write to {nearest}")
         require(
             not any(out.glob("[!.]*")), f"{out} is not empty and is not a run; name a new folder"
         )

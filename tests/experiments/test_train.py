@@ -92,6 +92,7 @@ def test_a_folder_in_use_is_refused(tiny, tmp_path, refusal):
         assert "another Octap process" in refusal("train", *tiny, f"out={tmp_path}")
     (tmp_path / "notes.txt").write_text("mine")
     assert "not empty" in refusal("train", *tiny, f"out={tmp_path}")
+    assert "cannot write to" in refusal("train", *tiny, f"out={tmp_path / 'notes.txt' / 'run'}")
 
 
 @pytest.mark.parametrize(
