@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 
 
 class OctapError(Exception):
@@ -26,8 +25,11 @@ def naming(what: str, faults: tuple[type[Exception], ...] = ()) -> Iterator[None
         raise OctapError(f"{what}: {reason}") from error
 
 
-def require_extra(module: str, extra: str, purpose: str) -> None:
-    require(find_spec(module), f"{purpose} needs Octap's '{extra}' extra: pip install '.[{extra}]'")
+def require_extra(package: str, extra: str, purpose: str) -> None:
+    from importlib.metadata import distributions  # slow to import, and seldom needed
+
+    installed = any(distributions(name=package))
+    require(installed, f"{purpose} needs Octap's '{extra}' extra: pip install '.[{extra}]'")
 
 
 def require_no_failures(failures: Mapping[str, str], total: int) -> None:

@@ -52,7 +52,7 @@ class Launcher:
             "with submitit, a run spreads by hydra.launcher.tasks_per_node and .nodes",
         )
         if self.name in PLUGINS:
-            require_extra(f"hydra_plugins.{PLUGINS[self.name]}", "cluster", self.name)
+            require_extra(PLUGINS[self.name], "cluster", self.name)
         self.overrides = [f"{CHOICE}={self.name}"]
         with self._composed() as plain:
             known = [f"hydra.launcher.{key}" for key in plain.hydra.launcher if key != "_target_"]

@@ -63,6 +63,16 @@ def test_a_mistake_gets_one_line(refusal, argument, message):
     assert message in said and said.count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    ("option", "extra"), [("hydra/launcher=joblib", "cluster"), ("train.trackers=wandb", "wandb")]
+)
+def test_a_missing_extra_is_named(option, extra, refusal, monkeypatch):
+    import experiments.train  # noqa: F401 - its libraries look up distributions as they load
+
+    monkeypatch.setattr("importlib.metadata.distributions", lambda **_: iter(()))
+    assert f"pip install '.[{extra}]'" in refusal("train", *TRAIN, option)
+
+
 def test_a_mistake_is_found_before_torch_is_imported():
     code = (
         "import sys, experiments.cli as c; c.main(['demo', 'x=1']); print('torch' in sys.modules)"
