@@ -1,7 +1,7 @@
 """Layers that are faster than torch's own on a CPU in float32, and are torch's elsewhere."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,6 @@ from torch.nn import functional as F
 LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
 LEVELS = 2**16  # of a dropout draw
-FEW_ROWS = 64
-LARGE_MATRIX = 2**19
 PIECE = 1024  # rows
 
 
@@ -67,42 +65,6 @@ class Dropout(nn.Dropout):
         draws = words.view(torch.int16)[: x.numel()].view(x.shape).float()
         kept = math.ceil((1 - self.p) * LEVELS)
         return x * draws.lt_(kept - LEVELS // 2).mul_(LEVELS / kept)
-
-
-class Packed(NamedTuple):
-    matrix: Tensor  # in oneDNN's layout
-    source: tuple[int, int]  # the weight's address, and how often it had been written to
-    row: Tensor  # its first, since a write through `.data` is not counted
-
-
-class Linear(nn.Linear):
-    """Keeps a second copy of a fixed matrix, laid out for oneDNN, to multiply a few rows by.
-
-    A plain product lays the matrix out anew on every call, which only many rows repay.
-    """
-
-    packed: Packed | None = None
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
-        if (
-            torch.is_grad_enabled()
-            or weight.requires_grad
-            or weight.is_inference()
-            or weight.numel() < LARGE_MATRIX
-            or x.numel() > FEW_ROWS * self.in_features
-            or not (_applies(x) and torch.backends.mkldnn.is_available())
-        ):
-            return F.linear(x, weight, self.bias)
-        packed, source = self.packed, (weight.data_ptr(), weight._version)
-        if packed is None or packed.source != source or not packed.row.equal(weight[0]):
-            matrix = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS)
-            self.packed = packed = Packed(matrix, source, weight[0].clone())
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed.matrix, self.bias, "none", [], "")
-        return y
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "packed": None}  # it can be neither copied nor pickled
 
 
 class _ProductInPieces(torch.autograd.Function):

@@ -10,7 +10,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from backbones.kernels import Dropout, Linear, TanhGelu
+from backbones.kernels import Dropout, TanhGelu
 from policy.config import HeadConfig
 from policy.layers import Attention, angles, learned_tokens, mlp, plain_norm
 
@@ -41,12 +41,12 @@ class Block(nn.Module):
         super().__init__()
         width = config.width
         self.attend = Attention(config.heads)
-        self.query = Linear(width, width)
-        self.key_value = Linear(width, 2 * width)
-        self.out = Linear(width, width)
-        self.expand = Linear(width, config.ffn_width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.expand = nn.Linear(width, config.ffn_width)
         self.activation = TanhGelu()
-        self.contract = Linear(config.ffn_width, width)
+        self.contract = nn.Linear(config.ffn_width, width)
         self.dropout = Dropout(config.dropout)
 
     def forward(
@@ -72,8 +72,8 @@ class ActionDiT(nn.Module):
         width = config.width
         self.config = config
         self.time = mlp(2 * TIME_FREQUENCIES, width, width, nn.SiLU())
-        self.modulation = Linear(width, config.blocks * 2 * width)  # all blocks in one product
-        self.action_in = Linear(action_width, width)
+        self.modulation = nn.Linear(width, config.blocks * 2 * width)  # all blocks in one product
+        self.action_in = nn.Linear(action_width, width)
         self.action_encoder = mlp(2 * width, width, width, nn.SiLU())
         self.state_encoder = mlp(state_width, width, width, nn.ReLU()) if state_width else None
         self.planning = learned_tokens(config.planning_tokens, width)

@@ -111,8 +111,10 @@ def _trained(policy: Policy, batches: Batches) -> Iterator[Work]:
         trainer.apply(update)
         return outputs
 
+    before = trainer.trained[0].detach().clone()
     with closing(load_ahead(batches, count(), batches.train.workers)) as stream:
         yield Work(step, policy)
+    require(not trainer.trained[0].equal(before), "Octap's updates did not change its weights")
 
 
 def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Work:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from backbones.hardware import pick_device
 from experiments.bench.contest import require_close
 from experiments.bench.measure import Measured, race, seconds
 from experiments.bench.plain_head import norm
@@ -24,12 +25,14 @@ SEEDS = 3
 
 def frozen_sweep(command: BenchCommand) -> Measured:
     frames, passes, batch, part = (4, 1, 4, 2) if command.quick else (100, 20, 25, 2)
+    if pick_device(command.device).type != "cpu":
+        part = batch  # a GPU would idle on fewer
     updates = frames * passes // batch
     options = ("policy=small", f"train.batch_size={batch}", f"train.updates={updates}")
     with training(command, frames, "backbone=smolvlm_256m", *options) as job:
         runs = [replace(job.config, seed=n, out=f"{job.config.out}{n}") for n in range(SEEDS)]
         octap = sum(seconds(partial(train, run, job.changes)) for run in runs)
-        backbone, head = _recomputing(runs[0], [0, frames - 1])
+        backbone, head = _recomputing(runs[0], list(range(frames - part, frames)))
     baseline = SEEDS * updates * (backbone * batch / part + head)
     return Measured(baseline, octap, "s", f"baseline scaled from {part} frames and one update")
 

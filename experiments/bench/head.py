@@ -16,22 +16,22 @@ LENGTH, WIDTH = 80, 2560  # Qwen3-VL-4B's taps for a 224×224 picture and an ins
 
 def head_sample(command: BenchCommand) -> Measured:
     with _contest(command, batch=1) as contest:
-        return contest.sample(1, rounds=3)
+        return contest.sample(1, rounds=5)
 
 
 def head_sample_fp32(command: BenchCommand) -> Measured:
     with _contest(command, batch=1, precision="float32") as contest:
-        return contest.sample(1, rounds=3)
+        return contest.sample(1, rounds=5)
 
 
 def head_sample_batch(command: BenchCommand) -> Measured:
     with _contest(command, BATCH) as contest:
-        return contest.sample(BATCH, rounds=1)
+        return contest.sample(BATCH, rounds=3)
 
 
 def head_update(command: BenchCommand) -> Measured:
     with _contest(command, BATCH) as contest:
-        return contest.update(rounds=1)
+        return contest.update(rounds=1 if command.quick else 3)
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from experiments.bench.measure import Measured, NotMeasured
 from experiments.config import BenchCommand, chosen
 from octap.console import print_table, say
+from octap.errors import OctapError, require
 
 # A row is the function of its name in this module of `experiments.bench`.
 ROWS = {
@@ -25,15 +25,29 @@ ROWS = {
 
 def bench(command: BenchCommand) -> None:
     names = list(ROWS) if command.only is None else chosen("row", command.only, list(ROWS))
-    print_table([_row(name, command) for name in names], command.format)
+    import torch
+
+    from backbones.hardware import pick_device
+
+    if (device := pick_device(command.device)).type == "cuda":
+        torch.cuda.set_device(device.index or 0)  # the one that a timer waits for
+    rows = [_row(name, command) for name in names]
+    print_table(rows, command.format)
+    failed = [row["name"] for row in rows if row["note"].startswith("failed")]
+    require(not failed, f"failed: {', '.join(failed)}")
 
 
 def _row(name: str, command: BenchCommand) -> dict[str, Any]:
+    from experiments.bench.measure import NotMeasured
+
     say(f"Timing {name}")
     row = {"name": name, **dict.fromkeys(("baseline", "octap", "unit", "ratio"))}
     try:
-        found: Measured = getattr(import_module(f"experiments.bench.{ROWS[name]}"), name)(command)
+        found = getattr(import_module(f"experiments.bench.{ROWS[name]}"), name)(command)
     except NotMeasured as reason:
         return row | {"note": f"not measured: {reason}"}
+    except OctapError as error:  # the finished rows are kept
+        return row | {"note": f"failed: {error}"}
     ratio = found.octap / found.baseline
-    return row | found._asdict() | {"ratio": ratio if "/" in found.unit else 1 / ratio}
+    row |= found._asdict() | {"ratio": ratio if "/" in found.unit else 1 / ratio}
+    return row | {"note": f"tiny size, not a measurement; {found.note}"} if command.quick else row

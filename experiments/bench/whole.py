@@ -18,7 +18,7 @@ SAMPLE_BYTES = 22e9  # for both sides' weights
 
 def vlm_update(command: BenchCommand) -> Measured:
     with training(command, FRAMES, "backbone=smolvlm_256m", "train.batch_size=2") as job:
-        return Contest(job.config).update(rounds=1)
+        return Contest(job.config).update(rounds=1 if command.quick else 3)
 
 
 def gpu_update(command: BenchCommand) -> Measured:

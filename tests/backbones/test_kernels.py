@@ -1,11 +1,9 @@
-import pickle
-from copy import deepcopy
 
 import pytest
 import torch
 from torch.nn import functional as F
 
-from backbones.kernels import Dropout, Linear, TanhGelu, WideningLinear
+from backbones.kernels import Dropout, TanhGelu, WideningLinear
 
 
 def test_the_gelu_and_its_gradient_are_torchs():
@@ -34,26 +32,6 @@ def test_dropout_drops_its_share_at_every_place_and_follows_the_seed(rate):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @torch.no_grad()
-def test_a_packed_layer_follows_its_weight_and_can_be_copied():
-    torch.manual_seed(0)
-    layer, x = Linear(1024, 512).requires_grad_(False), torch.randn(2, 9, 1024)[:, 3:]
-    changes = [
-        lambda: None,
-        lambda: layer.weight[5].zero_(),
-        lambda: layer.weight.data.mul_(2),
-        lambda: layer.load_state_dict(Linear(1024, 512).state_dict(), assign=True),
-    ]
-    for change in changes:
-        change()
-        with torch.inference_mode():
-            torch.testing.assert_close(layer(x), F.linear(x, layer.weight, layer.bias))
-        assert layer.packed is not None
-    assert list(layer.state_dict()) == ["weight", "bias"]
-    for copy in (deepcopy(layer), pickle.loads(pickle.dumps(layer))):
-        assert copy(x).equal(layer(x))
-    assert layer.double()(x.double()).dtype == torch.float64
-
-
 def test_widening_in_pieces_gives_the_plain_product_and_gradients():
     torch.manual_seed(0)
     layer, x, slope = WideningLinear(24, 8), torch.randn(3, 700, 24).half(), torch.randn(3, 700, 8)
