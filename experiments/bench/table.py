@@ -33,8 +33,8 @@ def bench(command: BenchCommand) -> None:
         torch.cuda.set_device(device.index or 0)  # the one that a timer waits for
     rows = [_row(name, command) for name in names]
     print_table(rows, command.format)
-    failed = [row["name"] for row in rows if row["note"].startswith("failed")]
-    require(not failed, f"failed: {', '.join(failed)}")
+    failed = [f"{row['name']} {row['note']}" for row in rows if row["note"].startswith("failed")]
+    require(not failed, "; ".join(failed))
 
 
 def _row(name: str, command: BenchCommand) -> dict[str, Any]:

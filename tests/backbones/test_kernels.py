@@ -29,8 +29,6 @@ def test_dropout_drops_its_share_at_every_place_and_follows_the_seed(rate):
     assert layer(x).equal(y) and layer.eval()(x).equal(x)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@torch.no_grad()
 def test_widening_in_pieces_gives_the_plain_product_and_gradients():
     torch.manual_seed(0)
     layer, x, slope = WideningLinear(24, 8), torch.randn(3, 700, 24).half(), torch.randn(3, 700, 8)

@@ -104,4 +104,4 @@ def test_the_doctors_question_needs_the_picture():
 
 def test_the_doctor_checks_the_machine(octap, capsys):
     octap("doctor")
-    assert "the expert lifts" in capsys.readouterr().out
+    assert "renders, steps, and repeats a scene" in capsys.readouterr().out
