@@ -33,6 +33,10 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def precision_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def place[M: nn.Module](module: M, device: torch.device, dtype: torch.dtype) -> M:
     """Readies a model to compute in `dtype` under `autocast`, whatever it was stored in.
 

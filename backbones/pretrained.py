@@ -1,6 +1,5 @@
 """Loads pretrained files strictly: a tensor that does not fit is an error, never left random."""
 
-import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from transformers import AutoConfig
 from transformers.utils.logging import set_tqdm_hook
 
 from octap.errors import OctapError, require
+from octap.formats import read_json
 
 
 @contextmanager
@@ -27,12 +27,6 @@ def reading(folder: Path) -> Iterator[None]:
         raise OctapError(f"cannot load {folder}: {type(error).__name__}: {reason}") from error
     finally:
         set_tqdm_hook(their_hook)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    with reading(path):
-        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
-    return content
 
 
 def load_model(auto_class: Any, folder: Path, random: bool = False) -> Any:

@@ -8,8 +8,9 @@ from torch import Tensor
 from transformers import AddedToken, GenerationConfig, Qwen2Tokenizer
 
 from backbones.base import Answer
-from backbones.pretrained import read_json, reading
+from backbones.pretrained import reading
 from octap.errors import require
+from octap.formats import read_json
 
 
 def with_declared_ids(tokenizer: Any, folder: Path) -> Any:

@@ -23,6 +23,7 @@ from backbones.config import BackboneConfig
 from backbones.taps import Taps
 from backbones.tokens import PlainText
 from octap.errors import OctapError, require
+from octap.formats import read_json
 
 
 class PixelsAndTokens:
@@ -56,7 +57,7 @@ class VisionWithText(Backbone):
         if config.text_model is None:
             raise OctapError("the vision_text family needs backbone.text_model")
         vision, text = hub.locate(config.model), hub.locate(config.text_model)
-        saved_as = pretrained.read_json(vision / "config.json").get("architectures") or [""]
+        saved_as = read_json(vision / "config.json").get("architectures") or [""]
         classifier = saved_as[0].endswith("ForImageClassification")
         kind = AutoModelForImageClassification if classifier else AutoModel
         self.vision: Any = pretrained.load_model(kind, vision, self.random).base_model

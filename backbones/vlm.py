@@ -16,11 +16,12 @@ from backbones.config import BackboneConfig
 from backbones.kernels import TanhGelu
 from backbones.taps import Taps
 from octap.errors import require
+from octap.formats import read_json
 
 
 def _load_processor(folder: Path) -> Any:
     settings = folder / "preprocessor_config.json"
-    kind = settings.exists() and pretrained.read_json(settings).get("image_processor_type")
+    kind = settings.exists() and read_json(settings).get("image_processor_type")
     if kind != "Qwen2_5_VLImageProcessor":
         return pretrained.load_processor(hf.AutoProcessor, folder)
     # Many fine-tunes of Qwen2.5-VL name this class, which transformers has since dropped.

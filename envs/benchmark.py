@@ -57,6 +57,7 @@ class Benchmark(ABC):
 
     name: ClassVar[str]
     jitter: ClassVar[dict[str, float]]  # strengths of colour augmentation
+    has_wrong_instructions: ClassVar[bool] = False
     holdout: float = 0  # the share of episodes that is kept from training
 
     @abstractmethod
@@ -69,7 +70,6 @@ class SimulatedBenchmark(Benchmark):
     episodes: ClassVar[int]  # of each task, by default
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
     fps: ClassVar[int]  # of its videos
-    has_wrong_instructions: ClassVar[bool] = False
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
     sources: ClassVar[tuple[str, ...]] = ()  # packages that each make other scenes from one seed
 

@@ -19,7 +19,8 @@ def get_benchmark(settings: Mapping[str, Any]) -> Benchmark:
     options = {key: value for key, value in settings.items() if value is not None}
     name = options.pop("name")
     require(name in BENCHMARKS, f"unknown benchmark '{name}'; known: {', '.join(BENCHMARKS)}")
-    for key in options.keys() - {entry.name for entry in fields(BENCHMARKS[name])}:
-        require(False, f"benchmark.{key} does nothing on {name}")
+    own = {entry.name for entry in fields(BENCHMARKS[name])}
+    for key in options:
+        require(key in own, f"benchmark.{key} does nothing on {name}")
     benchmark: Benchmark = BENCHMARKS[name](**options)
     return benchmark

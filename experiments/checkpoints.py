@@ -18,6 +18,7 @@ from experiments.ranks import Ranks
 from octap.errors import naming, require
 from octap.formats import read_versioned, staged, write_json
 from policy import storage
+from policy.location import WEIGHTS
 from policy.policy import Policy
 
 FORMAT_VERSION = 1
@@ -57,7 +58,7 @@ def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ra
             staged(run / FOLDER / f"{position.update:09d}") as draft,
         ):
             write_json(draft / POSITION, {"format_version": FORMAT_VERSION, **asdict(position)})
-            save_file(weights, draft / storage.WEIGHTS)
+            save_file(weights, draft / WEIGHTS)
             save_file(moments, draft / MOMENTS)
         for folder in older:
             shutil.rmtree(folder)

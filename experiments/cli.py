@@ -8,42 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from experiments.commands import COMMANDS
+from experiments.names import require_known
 from experiments.stopping import Stopped, stop_with_launcher
 from octap.errors import OctapError, require
 
 if TYPE_CHECKING:
     from experiments.options import Job, Options
-
-COMMANDS = {
-    "demo": (
-        "seed=0 out=runs/demo",
-        "collect, train, evaluate and report, sized for two CPU cores",
-    ),
-    "collect": ("out=DATA", "record the scripted expert on tabletop, as a LeRobot dataset"),
-    "train": ("backbone=NAME policy=small data.root=DATA out=RUN", "train one policy, or resume"),
-    "eval": ("run=RUN", "score a run in closed loop on each split, or resume"),
-    "plan": ("study=NAME|FILE", "list a study's runs, their cost and the gap that they can detect"),
-    "study": ("study=NAME|FILE out=FOLDER", "train, evaluate and report a whole study, or resume"),
-    "report": (
-        "FOLDER [reference=BACKBONE]",
-        "turn every episodes.jsonl under a folder into FOLDER/report",
-    ),
-    "inspect": (
-        "benchmark=NAME data.root=DATA",
-        "check a dataset, and show what the model will see",
-    ),
-    "serve": ("run=RUN", "answer openpi clients over a WebSocket"),
-    "bench": ("only=ROW", "time each stage against the usual way of doing it"),
-    "backbones": ("format=table", "list the backbones with their sizes and licences"),
-    "doctor": (
-        "backbone=NAME",
-        "check this machine, a benchmark's simulator or a backbone's weights",
-    ),
-    "ground": (
-        "image=FILE query=TEXT",
-        "draw GroundingPI's boxes or points on a picture or a folder",
-    ),
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,24 +38,29 @@ def _dispatch(argv: list[str]) -> None:
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("--config-dir", type=Path)
+    parser.add_argument("--version", action="store_true")
     line = parser.parse_intermixed_args(argv)
+    if line.version:
+        from importlib.metadata import version
+
+        print(f"octap {version('octap')}")
+        return
     if line.command is None:
         print("usage: octap COMMAND [key=value ...]\n")
-        print(*(f"  {name:11}{does}" for name, (_, does) in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:11}{each.does}" for name, each in COMMANDS.items()), sep="\n")
         print("\n`octap COMMAND --help` lists a command's options.")
         return
 
-    from experiments.config import require_known
     from experiments.options import Options
 
     require_known("command", line.command, COMMANDS)
-    options = None if line.command == "report" else Options(line.command, line.config_dir)
+    options = Options(line.command, line.config_dir) if COMMANDS[line.command].schema else None
     if line.help:
         _print_help(line.command, options)
     elif options:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
         if line.command in ("study", "plan"):
-            _study(options, line.arguments)
+            _study(options, line.arguments, line.config_dir)
         else:
             from experiments.launch.sweep import sweep
 
@@ -93,12 +69,12 @@ def _dispatch(argv: list[str]) -> None:
         _report(line.arguments)
 
 
-def _study(options: "Options", arguments: list[str]) -> None:
+def _study(options: "Options", arguments: list[str], config_dir: Path | None) -> None:
     own = [text for text in arguments if text.partition("=")[0] in options.types]
     [job] = options.jobs(own)
     from experiments.study.design import Design
 
-    design = Design(job.config, [text for text in arguments if text not in own], options.config_dir)
+    design = Design(job.config, [text for text in arguments if text not in own], config_dir)
     if options.command == "plan":
         from experiments.study.plan import plan
 
@@ -113,7 +89,7 @@ def _report(arguments: list[str]) -> None:
     references = [text for text in arguments if text.startswith("reference=")]
     folders = [text for text in arguments if text not in references]
     require(
-        len(folders) == 1 and len(references) < 2, f"usage: octap report {COMMANDS['report'][0]}"
+        len(folders) == 1 and len(references) < 2, f"usage: octap report {COMMANDS['report'].usage}"
     )
     from experiments.report.page import report
 
@@ -149,11 +125,11 @@ def _run(options: "Options", job: "Job") -> None:
     elif command == "backbones":
         from experiments.list_backbones import list_backbones
 
-        list_backbones(job.config, options.config_dir)
+        list_backbones(job.config, *options.files.theirs)
     elif command == "doctor":
         from experiments.doctor import doctor
 
-        doctor(job.config, options.card(job.config.backbone.name) if job.config.backbone else {})
+        doctor(job.config, options.files)
     elif command == "ground":
         from experiments.ground import ground
 
@@ -165,14 +141,14 @@ def _run(options: "Options", job: "Job") -> None:
 
 
 def _print_help(command: str, options: "Options | None") -> None:
-    example, does = COMMANDS[command]
+    example, does = COMMANDS[command].usage, COMMANDS[command].does
     print(f"usage: octap {command} {example}\n\n{does[0].upper()}{does[1:]}.")
     if options is None:
         return
     print("\n  -m                sweep over comma-separated values")
     print("  --config-dir DIR  look for your own group files, such as DIR/backbone/mine.yaml\n")
     if command in ("study", "plan"):
-        studies = sorted(file.stem for f in options.folders for file in f.glob("study/*.yaml"))
+        studies = options.files.named("study")
         print(f"  study={'|'.join(studies)}\n  Options of collect, train and eval go to every run.")
     if command in ("train", "eval", "study", "plan"):
         print("  hydra/launcher=basic|joblib|submitit_slurm, with its hydra.launcher.* options")

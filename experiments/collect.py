@@ -10,9 +10,12 @@ from envs.lerobot_writer import Recording, write_dataset
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
-from experiments.config import CollectCommand, CollectConfig, chosen, usable_cores
+from experiments.commands import CollectCommand
+from experiments.config import CollectConfig
+from experiments.cores import usable_cores
 from experiments.files import exclusive
-from experiments.runs import require_same
+from experiments.names import chosen
+from experiments.settings import require_same
 from octap.console import progress, say
 from octap.errors import OctapError, require
 from octap.formats import staged, write_json

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from backbones.config import BackboneConfig
+from backbones.hardware import precision_name
 from backbones.registry import build_backbone
 from backbones.taps import Taps
 from octap.errors import require
@@ -126,7 +127,7 @@ class Conformance:
         require(losses[-1] < losses[0], f"the loss went from {losses[0]:.4g} to {losses[-1]:.4g}")
 
     def saving_and_loading_keep_the_actions(self) -> None:
-        precision = str(self.policy.precision).removeprefix("torch.")
+        precision = precision_name(self.policy.precision)
         with TemporaryDirectory() as scratch:
             self.policy.save(folder := Path(scratch) / "policy")
             loaded = Policy.load(folder, str(self.policy.device), precision)

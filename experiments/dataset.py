@@ -12,7 +12,7 @@ from experiments.files import digest
 from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
 from octap.console import progress, say
-from octap.errors import naming
+from octap.errors import naming, require
 from policy.embodiments import Embodiment, build_embodiment
 from policy.scaling import Moments
 
@@ -52,6 +52,20 @@ class Dataset:
             Part(folder.name, index, folder.divide(percent, self.benchmark.holdout)[held_out])
             for folder, index in zip(self.folders, self.indexes, strict=True)
         ]
+
+    def require_unseen(self) -> None:
+        """A copied or merged recording would put held-out episodes into training."""
+        held, trained = (
+            {
+                mark: index.demonstrations.where(episode)
+                for _, index, episodes in self.parts(held_out=side)
+                for episode, mark in zip(episodes, index.fingerprints(episodes), strict=True)
+            }
+            for side in (True, False)
+        )
+        for mark, place in held.items():
+            twin = trained.get(mark)
+            require(not twin, f"{place} is held out, but is the same as {twin}; remove one")
 
 
 class Samples:

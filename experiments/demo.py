@@ -10,7 +10,7 @@ from envs.benchmark import Provenance
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from experiments.collect import collect
-from experiments.config import CollectCommand, DemoCommand, EvalCommand, TrainCommand
+from experiments.commands import CollectCommand, DemoCommand, EvalCommand, TrainCommand
 from experiments.episode_plan import plan_tasks
 from experiments.evaluate import evaluate
 from experiments.report.page import report

@@ -17,21 +17,21 @@ from envs.benchmark import Installation, SimulatedBenchmark
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
-from experiments.config import DoctorCommand, usable_cores
+from experiments.commands import DoctorCommand
 from experiments.conformance import OBSERVATION, SHORT, SIZE, Conformance
+from experiments.cores import usable_cores
 from experiments.dataset import Dataset
 from experiments.episode_plan import installation
-from octap.console import print_table, say
+from experiments.groups import GroupFiles
+from octap.console import Row, print_table, say
 from octap.errors import OctapError, require
 from policy.embodiments import build_embodiment
 
 QUESTION = "What color is the square? Answer in one word."
 RENDER_NOISE = 3  # grey levels by which two ray-traced pictures of one scene may differ on average
 
-type Row = dict[str, Any]
 
-
-def doctor(command: DoctorCommand, card: dict[str, Any]) -> None:
+def doctor(command: DoctorCommand, files: GroupFiles) -> None:
     device = hardware.pick_device(command.device)
     dtype = hardware.pick_dtype(command.precision, device)
     rows = [_check("device", lambda: f"{device}, computing in {dtype}")]
@@ -42,7 +42,7 @@ def doctor(command: DoctorCommand, card: dict[str, Any]) -> None:
         rows += _backbone_rows(command, command.backbone, device, dtype)
         speaks = issubclass(family(command.backbone.family), Speaker)
         if rows[loads]["ok"] and speaks and command.backbone.init == "pretrained":
-            config = command.backbone
+            config, card = command.backbone, files.card(command.backbone.name)
             rows.append(
                 _check("answers about a picture", lambda: _ask(config, card, device, dtype))
             )

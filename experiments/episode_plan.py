@@ -5,9 +5,10 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from envs.benchmark import Episode, Installation, Provenance, SimulatedBenchmark
-from experiments.config import EvalConfig, chosen
+from envs.benchmark import Benchmark, Episode, Installation, Provenance, SimulatedBenchmark
+from experiments.config import EvalConfig
 from experiments.files import digest
+from experiments.names import chosen
 from octap.errors import require
 
 type Tasks = dict[str, list[str]]  # by split
@@ -20,11 +21,15 @@ def installation(config: EvalConfig) -> Installation:
     )
 
 
-def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:
+def require_control(benchmark: Benchmark, config: EvalConfig) -> None:
     require(
         config.control != "wrong_instruction" or benchmark.has_wrong_instructions,
         f"{benchmark.name} has no wrong_instruction control",
     )
+
+
+def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:
+    require_control(benchmark, config)
     splits = chosen(
         "split", benchmark.splits if config.splits is None else config.splits, benchmark.splits
     )

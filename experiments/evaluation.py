@@ -9,11 +9,14 @@ from typing import Any
 
 from envs.benchmark import SimulatedBenchmark
 from envs.registry import get_benchmark
-from experiments.config import EvalCommand, EvalConfig, chosen
-from experiments.episode_plan import plan_tasks
+from experiments.commands import EvalCommand
+from experiments.config import EvalConfig
+from experiments.episode_plan import plan_tasks, require_control
 from experiments.files import exclusive, find_files, short_name
+from experiments.names import chosen
 from experiments.records import HELD_OUT, RECORDS, Record, read_records
-from experiments.runs import Run, bearing, label
+from experiments.runs import Run
+from experiments.settings import bearing, label
 from octap.errors import require
 
 type Place = tuple[str, str, int]  # an episode's split, task and number
@@ -30,6 +33,7 @@ class Evaluation:
         self.run = Run.read(Path(command.run))
         self.benchmark = get_benchmark(self.run.section("benchmark"))
         self.config, changes = command.eval, bearing(changes)
+        require_control(self.benchmark, command.eval)
         if isinstance(self.benchmark, SimulatedBenchmark):
             self.config = _plainest(command.eval, self.benchmark, self.run)
             for key in ("tasks", "episodes", "execute"):
@@ -39,9 +43,8 @@ class Evaluation:
         self.variant = ",".join(filter(None, [self.run.variant, name]))
 
     @contextmanager
-    def claim(self) -> Iterator[Path]:
+    def claim(self, number: int, shards: int) -> Iterator[Path]:
         """The folder of this shard. No other process may be playing the same episodes."""
-        number, shards = self.config.share
         own = self.folder / f"shard-{number}-of-{shards}" if shards > 1 else self.folder
         with exclusive(own / ".lock", own):
             for other in (self.folder, *self.folder.glob("shard-*")):

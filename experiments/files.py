@@ -1,5 +1,6 @@
 """Finding, locking and digesting files."""
 
+import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,11 @@ def digest_file(path: Path) -> str:
 def digest_files(paths: Iterable[Path]) -> str:
     """Of the files' contents, wherever they lie."""
     return digest([digest_file(path) for path in paths])
+
+
+def digest_code(*things: Any) -> str:
+    """Of the source files of these modules, classes and functions."""
+    return digest_files(Path(inspect.getfile(thing)) for thing in things)
 
 
 def short_name(name: str) -> str:

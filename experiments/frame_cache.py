@@ -21,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.config import TrainConfig
-from experiments.files import digest, digest_file
+from experiments.files import digest, digest_code
 from experiments.index import Index
 from experiments.loading import load_ahead
 from octap.console import progress, say
@@ -40,7 +40,7 @@ class FrameCache:
 
     def __init__(self, index: Index, reader: LeRobotDemonstrations, stride: int) -> None:
         self.reader, self.lengths, self.stride = reader, index.lengths, stride
-        code = [digest_file(Path(__file__)), version("av"), version("pillow")]
+        code = [digest_code(FrameCache), version("av"), version("pillow")]
         self.folder = index.cache / "frames" / digest([index.folder.name, stride, code])
 
     def path(self, episode: int) -> Path:

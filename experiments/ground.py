@@ -3,25 +3,24 @@
 import unicodedata
 from collections.abc import Callable
 from dataclasses import asdict
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image
 
 from backbones import grounding, hardware
 from backbones.base import Answer
 from backbones.registry import build_speaker
-from experiments.config import GroundCommand
+from experiments.commands import GroundCommand
+from experiments.drawing import draw, read_picture
 from experiments.files import digest
 from octap.console import print_table, progress, say
 from octap.errors import require
 from octap.formats import staged, write_json
 
 PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-COLOURS = ("#e6194b", "#1a7f37", "#4363d8", "#d9700a", "#911eb4", "#008b8b")
 
 
 def ground(command: GroundCommand) -> None:
@@ -79,7 +78,7 @@ def _ground_one(
     file: Path, task: str, ask: Callable[[np.ndarray], Answer], drawing: Path
 ) -> dict[str, Any]:
     try:
-        picture = _read_picture(file)
+        picture = read_picture(file)
     except (OSError, Image.DecompressionBombError) as error:
         return {"error": f"cannot read the picture: {error}"}
     raw, finished = ask(np.array(picture))
@@ -98,38 +97,8 @@ def _ground_one(
         for label, shapes in parsed
     ]
     with staged(drawing) as draft:
-        _draw(picture, entries).save(draft)
+        draw(picture, entries).save(draft)
     return {"raw": raw, "entries": entries, "drawing": str(drawing), "error": None}
-
-
-def _read_picture(file: Path) -> Image.Image:
-    """As a viewer shows it: upright, in 8 bits, and on white where it is transparent."""
-    with Image.open(file) as stored:
-        picture = ImageOps.exif_transpose(stored)
-    if picture.mode.startswith("I;16"):  # Pillow would clip it to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    white = Image.new("RGBA", picture.size, "white")
-    return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-
-
-def _draw(picture: Image.Image, entries: list[dict[str, Any]]) -> Image.Image:
-    pen, stroke = ImageDraw.Draw(picture), max(2, min(picture.size) // 200)
-    for entry, colour in zip(entries, cycle(COLOURS)):
-        for shape in entry["pixels"]:
-            if len(shape) == 4:
-                pen.rectangle(shape, outline=colour, width=stroke)
-            else:
-                pen.circle(shape, 2 * stroke, fill=colour, outline="white")
-            corner = shape[0], max(0, shape[1] - 9 * stroke)
-            pen.text(
-                corner,
-                entry["label"],
-                "white",
-                font_size=6 * stroke,
-                stroke_width=stroke // 2,
-                stroke_fill=colour,
-            )
-    return picture
 
 
 def _brief(result: dict[str, Any]) -> dict[str, Any]:

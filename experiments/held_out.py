@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from envs.benchmark import episode_stream
-from experiments.config import EvalCommand, EvalConfig
+from experiments.commands import EvalCommand
+from experiments.config import EvalConfig
 from experiments.dataset import Dataset, Part, Samples
 from experiments.records import HELD_OUT, Record
 from experiments.rollouts import shown
@@ -19,7 +20,6 @@ from policy.policy import Policy
 from policy.scaling import SMALLEST_RANGE
 
 BATCH = 16
-KINDS = ("state", "action")
 UNUSED = ("episodes", "splits", "tasks", "step_limit", "execute", "shard")
 
 
@@ -30,7 +30,6 @@ def held_out_error(
     config = command.eval
     for key in UNUSED:
         require(getattr(config, key) is None, f"eval.{key} does nothing without a simulator")
-    require(config.control != "wrong_instruction", "custom has no wrong_instruction control")
     benchmark, root = run.section("benchmark"), Path(command.data.root or run.data_root or "")
     require(benchmark["holdout"], "this run held no episodes out: it had benchmark.holdout=0")
     require(root.is_dir(), f"the dataset is not at {root}; name its place with data.root=FOLDER")
@@ -68,25 +67,6 @@ def held_out_error(
     write_json(folder / HELD_OUT, identity | row | details)
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
-
-
-def require_unseen(dataset: Dataset) -> None:
-    """A copied or merged recording would put held-out episodes into training."""
-    held, trained = (
-        {
-            # Equal statistics of every value mean equal rows.
-            state.tobytes() + action.tobytes(): part.source.demonstrations.where(episode)
-            for part in dataset.parts(held_out=side)
-            for episode, state, action in zip(
-                part.episodes,
-                *(np.load(part.source.folder / f"{kind}.npy")[part.episodes] for kind in KINDS),
-                strict=True,
-            )
-        }
-        for side in (True, False)
-    )
-    for key in held.keys() & trained.keys():
-        require(False, f"{held[key]} is held out, but is the same as {trained[key]}; remove one")
 
 
 def _still(part: Part, episode: int, horizon: int) -> np.ndarray:

@@ -5,7 +5,6 @@ point to; and each episode's length and moments. Rows are read from disk as they
 memory does not grow with the frames.
 """
 
-import inspect
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,14 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
-from envs import lerobot_layout, video
+from envs import lerobot_layout, parquet, video
 from envs.demonstrations import Demonstrations
-from experiments.files import digest, digest_file, digest_files
+from experiments.files import digest, digest_code, digest_file
 from experiments.loading import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require
@@ -50,6 +49,9 @@ class Index:
         self.record = np.dtype(
             [("state", "f4", (state,)), ("action", "f4", (action,)), ("text", "i8", (2,))]
         )
+        kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
+        ours = [kind for kind in kinds if kind.__module__.startswith(("envs", "policy"))]
+        self.code = digest_code(*ours, lerobot_layout, parquet, video, Index, Moments)
         self.folder = self.cache / "index" / self._key()
 
     def open(self, workers: int, bar: Progress) -> list[str]:
@@ -86,8 +88,15 @@ class Index:
 
     def moments(self, kind: str, episodes: np.ndarray) -> Moments:
         """Of the "state" or "action" of these episodes."""
-        each = np.load(self.folder / f"{kind}.npy")[episodes]
-        return Moments.merge([Moments(*moments) for moments in each])
+        return Moments.merge([Moments(*each) for each in self._moments(kind)[episodes]])
+
+    def fingerprints(self, episodes: np.ndarray) -> list[bytes]:
+        """Equal statistics of every value mean equal rows."""
+        both = np.concatenate([self._moments(kind) for kind in ("state", "action")], axis=-1)
+        return [each.tobytes() for each in both[episodes]]
+
+    def _moments(self, kind: str) -> np.ndarray:
+        return np.asarray(np.load(self.folder / f"{kind}.npy"))
 
     def _key(self) -> str:
         """Changes whenever a file, or the code that reads it, does."""
@@ -98,11 +107,8 @@ class Index:
                 stamps.append(
                     [path.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
                 )
-        kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
-        parts: list[Any] = [k for k in kinds if k.__module__.startswith(("envs", "policy"))]
-        parts += [lerobot_layout, video, Index, Moments]
-        code = digest_files(Path(inspect.getfile(part)) for part in parts)
-        return digest([stamps, self.demonstrations.settings(), self.embodiment.describe(), code])
+        how = [self.demonstrations.settings(), self.embodiment.describe(), self.code]
+        return digest([stamps, *how])
 
     def _build(self, draft: Path, workers: int, bar: Progress) -> None:
         draft.mkdir()

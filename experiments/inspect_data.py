@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from experiments.config import InspectCommand, usable_cores
+from experiments.commands import InspectCommand
+from experiments.cores import usable_cores
 from experiments.dataset import Dataset, Part, Samples
-from experiments.report.figures import draw_contact_sheet
+from experiments.report.frames import draw_contact_sheet
 from octap.console import print_table, say
 from octap.errors import require
 from octap.formats import staged

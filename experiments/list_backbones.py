@@ -9,16 +9,18 @@ from backbones.base import Outline
 from backbones.config import BackboneConfig
 from backbones.registry import family
 from backbones.taps import tap_blocks
-from experiments.config import PrintsTable
+from experiments.commands import PrintsTable
 from experiments.options import Options
 from octap.console import print_table
 
 
-def list_backbones(command: PrintsTable, config_dir: Path | None) -> None:
+def list_backbones(command: PrintsTable, config_dir: Path | None = None) -> None:
     options = Options("doctor", config_dir)
     names = options.groups["backbone"]
     configs = [options.jobs([f"backbone={name}"])[0].config.backbone for name in names]
-    rows = [{"name": n, **_facts(c, options.card(n))} for n, c in zip(names, configs, strict=True)]
+    rows = [
+        {"name": n, **_facts(c, options.files.card(n))} for n, c in zip(names, configs, strict=True)
+    ]
     print_table(rows, command.format)
 
 

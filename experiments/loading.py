@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from experiments.config import usable_cores
+from experiments.cores import usable_cores
 from octap.errors import OctapError
 
 

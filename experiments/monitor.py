@@ -1,16 +1,13 @@
-"""What is measured during training, and the trackers that it goes to."""
+"""What is measured during training."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from experiments.files import digest
-from experiments.runs import Run
 from policy.layers import Attention
 from policy.policy import Policy
 
@@ -57,40 +54,3 @@ def entropies(policy: Policy, wanted: bool) -> Iterator[dict[str, float]]:
                 layer = owner.get_submodule("attend")
                 hooks.enter_context(layer.register_forward_pre_hook(partial(measure, name)))
         yield found
-
-
-@contextmanager
-def tracking(
-    names: list[str], out: Path, project: str, on_cpu: bool
-) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A function that sends a line of `metrics.jsonl` to each of these trackers."""
-    trackers = [_tracker(name, out, project, on_cpu) for name in names]
-
-    def send(row: dict[str, Any]) -> None:
-        for tracker in trackers:
-            tracker.log(row, step=row["update"])
-
-    with ExitStack() as stack:
-        for tracker in trackers:
-            tracker.start()
-            stack.callback(tracker.finish)
-        yield send
-
-
-def _tracker(name: str, out: Path, project: str, on_cpu: bool) -> Any:
-    from accelerate import PartialState
-    from accelerate.tracking import TensorBoardTracker, WandBTracker
-
-    PartialState(cpu=on_cpu)  # its trackers refuse to log without one
-    if name == "tensorboard":
-        return TensorBoardTracker("tensorboard", out)
-    run = Run.read(out)
-    return WandBTracker(
-        project,
-        id=digest([run.settings, run.contents, str(out.resolve())]),  # a resumed run carries on
-        resume="allow",
-        name=f"{run.settings['backbone.name']} seed={run.settings['seed']}",
-        group=run.training,
-        config=run.settings,
-        dir=out,
-    )

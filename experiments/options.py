@@ -1,89 +1,30 @@
 """Turns a command line into checked settings, through Hydra."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import reduce
-from itertools import islice, product
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, get_args, get_origin
 from urllib.parse import quote
 
-from hydra import compose, initialize_config_module
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError, safe_load
+from yaml import YAMLError
 
-import conf
-from experiments.config import (
-    BenchCommand,
-    CollectCommand,
-    DemoCommand,
-    DoctorCommand,
-    EvalCommand,
-    GroundCommand,
-    InspectCommand,
-    PlanCommand,
-    PrintsTable,
-    ServeCommand,
-    StudyCommand,
-    TrainCommand,
-    require_known,
-)
+from experiments.arguments import AS_TYPED, FREE_FORM, MOST_RUNS, read_values, split_argument
+from experiments.commands import COMMANDS
 from experiments.files import short_name
+from experiments.groups import GroupFiles
+from experiments.names import require_known
+from experiments.settings import flatten
 from octap.errors import OctapError, require
 
-SCHEMAS = {
-    "collect": CollectCommand,
-    "train": TrainCommand,
-    "eval": EvalCommand,
-    "demo": DemoCommand,
-    "backbones": PrintsTable,
-    "doctor": DoctorCommand,
-    "ground": GroundCommand,
-    "inspect": InspectCommand,
-    "serve": ServeCommand,
-    "study": StudyCommand,
-    "plan": PlanCommand,
-    "bench": BenchCommand,
-}
 GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
-REQUIRED = {
-    "collect": ["out"],
-    "train": ["data.root", "out"],
-    "eval": ["run"],
-    "demo": ["out"],
-    "ground": ["image", "out"],
-    "inspect": ["data.root"],
-    "serve": ["run"],
-    "study": ["study"],
-    "plan": ["study"],
-}
-MOST_RUNS = 10_000
-
-# Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
-PATHS = {
-    "out",
-    "run",
-    "study",
-    "image",
-    "data.root",
-    "cache.dir",
-    "eval.python",
-    "eval.root",
-    "eval.seeds_dir",
-    "dump",
-    "backbone.model.path",
-    "backbone.text_model.path",
-}
-AS_TYPED = PATHS | {"backbone.name", "query", "token", "host", "train.project"}
-FREE_FORM = "backbone.processor."
 
 # A setting that did nothing would still name a variant, and pass for an ablation.
 IDLE = {
@@ -95,26 +36,9 @@ IDLE = {
 
 @dataclass
 class Job:
-    config: Any  # one of SCHEMAS
+    config: Any  # the command's dataclass
     changes: dict[str, Any]  # the groups and settings that differ from the defaults
     line: list[str]  # the arguments of `octap` that make it again. The last of a key counts.
-
-
-def split_argument(argument: str) -> tuple[str, str]:
-    key, equals, value = argument.partition("=")
-    require(equals, f"'{argument}' is not of the form key=value")
-    return key.lstrip("+"), value
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= (
-            flatten(value, f"{prefix}{key}.")
-            if isinstance(value, Mapping)
-            else {prefix + key: value}
-        )
-    return flat
 
 
 def option_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -132,23 +56,20 @@ class Options:
     """The options of one command. `config_dir` holds a user's own group files."""
 
     def __init__(self, command: str, config_dir: Path | None = None) -> None:
-        self.command, self.config_dir = command, config_dir
-        self.types = dict(option_types(SCHEMAS[command]))
-        self.folders = [Path(conf.__file__).parent]
-        if config_dir:
-            require(config_dir.is_dir(), f"--config-dir {config_dir} is not a folder")
-            self.folders.append(config_dir.resolve())
-            for file in config_dir.glob("*/*.yaml"):  # Hydra would silently take ours
-                taken = (self.folders[0] / file.relative_to(config_dir)).exists()
-                require(not taken, f"{file} has the name of one of Octap's own files; rename it")
-        sections = {entry.name for entry in fields(SCHEMAS[command])}
+        self.command, self.files = command, GroupFiles(config_dir)
+        self.schema, self.usage, _, self.needs, reads = COMMANDS[command]
+        narrowed = tuple(f"{key.partition('.')[0]}." for key in reads)
+        self.types = {
+            key: kind
+            for key, kind in option_types(self.schema)
+            if key in reads or not key.startswith(narrowed)
+        }
+        sections = {entry.name for entry in fields(self.schema)}
         self.groups = {
-            group: sorted({file.stem for f in self.folders for file in f.glob(f"{group}/*.yaml")})
-            for group in GROUPS
-            if group in sections
+            group: list(self.files.named(group)) for group in GROUPS if group in sections
         }
         self.composed: dict[object, tuple[Any, dict[str, str]]] = {}
-        ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
+        ConfigStore.instance().store(f"{command}_schema", self.schema)
 
     def jobs(
         self,
@@ -178,41 +99,21 @@ class Options:
                 job.line.append(f"out={job.config.out}")
         return jobs
 
-    def card(self, backbone: str) -> dict[str, Any]:
-        """What is known of a backbone without its weights: `card/NAME.yaml`, if there is one."""
-        files = [
-            f for folder in self.folders for f in folder.glob("card/*.yaml") if f.stem == backbone
-        ]
-        return dict(safe_load(files[0].read_bytes())) if files else {}
-
     def defaults(self) -> dict[str, Any]:
         """Every key's default, with the first backbone where one must be chosen."""
         given = (
             {"backbone": self.groups["backbone"][0]} if self.command in ("train", "doctor") else {}
         )
         given |= {"benchmark": "tabletop"} if "benchmark" in self.groups else {}
-        return flatten(asdict(self._build(given)[0]))
+        every = flatten(asdict(self._build(given)[0]))
+        return {k: v for k, v in every.items() if k in self.types or k.startswith(FREE_FORM)}
 
     def _read(self, argument: str) -> tuple[str, list[str]]:
         """An argument's key, and its value or the values of its sweep."""
         key, value = split_argument(argument)
         if not key.startswith(FREE_FORM) or "backbone" not in self.groups:
             require_known("option", key, [*self.groups, *self.types])
-        if key in AS_TYPED:
-            return key, [
-                str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value
-            ]
-        if get_origin(self.types.get(key)) is list and not value.startswith(("[", "null")):
-            value = f"[{value}]"
-        try:
-            override = OverridesParser.create().parse_override(f"{key}={value}")
-        except HydraException as error:
-            raise OctapError(f"cannot read the value in '{argument}'") from error
-        values = [value]
-        if override.is_discrete_sweep():
-            swept = islice(override.sweep_iterator(Transformer.encode), MOST_RUNS + 1)
-            values = list(dict.fromkeys(map(str, swept)))
-            require(len(values) <= MOST_RUNS, f"{key} has over {MOST_RUNS:,} values")
+        values = read_values(key, value, get_origin(self.types.get(key)) is list)
         for name in values if key in self.groups else ():
             require_known(key, name, self.groups[key])
         return key, values
@@ -223,8 +124,8 @@ class Options:
             require("backbone" in given, f"name a backbone: backbone=NAME, one of {names}")
         config, groups = self._build(given)
         settings = flatten(asdict(config))
-        for key in REQUIRED.get(self.command, ()):
-            require(settings[key], f"`octap {self.command}` needs {key}=PATH")
+        for key in self.needs:
+            require(settings[key], f"`octap {self.command}` needs {key}=, as in {self.usage}")
         plain = flatten(
             asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
         )
@@ -239,7 +140,7 @@ class Options:
         for key, (other, value) in IDLE.items():
             idle = key in changes and settings.get(other) == value
             require(not idle, f"{key} does nothing with {other}={value}")
-        own_files = [f"--config-dir={folder}" for folder in self.folders[1:]]
+        own_files = [f"--config-dir={folder}" for folder in self.files.theirs]
         line = [self.command, *own_files, *(f"{key}={value}" for key, value in given.items())]
         return Job(config, changes, line)
 
@@ -267,16 +168,11 @@ class Options:
             and given["policy"] not in self.groups.get("train", self.groups["policy"])
         ):
             overrides.append("train=paper")  # a user's head that brings no recipe
-        for folder in self.folders[1:]:
-            address = QuotedString(f"file://{folder}", Quote.single).with_quotes()
-            overrides.append(f"hydra.searchpath=[{address}]")
         try:
-            GlobalHydra.instance().clear()
-            with initialize_config_module("conf", version_base="1.3"):
-                tree = compose(self.command, overrides, return_hydra_config=True)
-            groups = dict(tree.hydra.runtime.choices)
+            with self.files.composed(self.command, overrides) as tree:
+                groups = dict(tree.hydra.runtime.choices)
             own = DictConfig({key: tree[key] for key in tree if key != "hydra"})
-            config = OmegaConf.to_object(OmegaConf.merge(SCHEMAS[self.command], own))
+            config = OmegaConf.to_object(OmegaConf.merge(self.schema, own))
         except (HydraException, OmegaConfBaseException, YAMLError) as error:
             lines = [str(e).splitlines()[0] for e in (error, error.__cause__) if e and str(e)]
             raise OctapError(": ".join(dict.fromkeys(lines))) from error

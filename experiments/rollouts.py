@@ -10,7 +10,8 @@ import numpy as np
 
 from envs.benchmark import Episode, SimulatedBenchmark
 from envs.workers import ATTEMPTS, SimulatorFault, Worker, start_workers, wait_for_any
-from experiments.config import EvalConfig, usable_cores
+from experiments.config import EvalConfig
+from experiments.cores import usable_cores
 from experiments.episode_plan import installation
 from policy.policy import Observation, Policy
 

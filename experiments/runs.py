@@ -1,70 +1,20 @@
 """A run's identity: the settings that bear on its result, kept in `run.json`."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from envs.benchmark import Provenance
-from experiments.config import BenchmarkConfig, TrainCommand
+from experiments.commands import TrainCommand
 from experiments.files import digest, digest_files, find_files
-from experiments.options import flatten
-from octap.errors import OctapError, require
+from experiments.settings import bearing, require_same
+from octap.errors import naming, require
 from octap.formats import read_versioned, write_json
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 METRICS = "metrics.jsonl"
-
-# These change where or how fast the work is done, and nothing beyond rounding in its result.
-INCIDENTAL = {
-    "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
-    "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
-    "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing", "eval.root",
-    "eval.seeds_dir", "eval.shard", "eval.timeout", "train.parallel", "train.trackers",
-    "train.project",
-}  # fmt: skip
-
-
-# A run is named by a digest of its settings. These are left out of it at these values, so that
-# a run which never had the option pools with one that left it alone.
-UNSET = {
-    "data.percent": 100,
-    **{f"benchmark.{entry.name}": None for entry in fields(BenchmarkConfig)},
-}
-
-
-def bearing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in flatten(settings).items()
-        if key not in INCIDENTAL and (key, value) not in UNSET.items()
-    }
-
-
-def label(changes: Mapping[str, Any]) -> str:
-    """`key=value,…`: whole groups first, then single settings, each in alphabetical order."""
-
-    def text(value: Any) -> str:
-        return "+".join(map(str, value)) if isinstance(value, list) else str(value)
-
-    keys = sorted(changes, key=lambda key: ("." in key, key))
-    return ",".join(f"{key}={text(changes[key])}" for key in keys)
-
-
-def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    stored, wanted = UNSET | flatten(stored), UNSET | flatten(wanted)
-    differences = [
-        f"{key} (was {stored.get(key)}, now {wanted.get(key)})"
-        for key in sorted(stored.keys() | wanted.keys())
-        if stored.get(key) != wanted.get(key)
-    ]
-    require(
-        not differences,
-        f"{folder} was made with other settings: {'; '.join(differences)}\n"
-        "Repeat its settings, or name another folder with out=.",
-    )
 
 
 def find_runs(folder: Path) -> list[Path]:
@@ -114,14 +64,18 @@ class Run:
         """Equal for runs that differ in their seed alone."""
         return digest([self.settings | {"seed": None}, self.contents])[:16]
 
+    def require_contents(self, folder: Path, now: dict[str, str]) -> None:
+        """That the files behind these of its settings are still the ones that it began with."""
+        was = {key: self.contents.get(key) for key in now}
+        require_same(folder, {"contents of": was}, {"contents of": now})
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / RUN_FILE
         require(path.is_file(), f"{folder} is not a training run: it has no {RUN_FILE}")
-        try:
-            return cls(**read_versioned(path, FORMAT_VERSION))
-        except TypeError as error:
-            raise OctapError(f"{path} is damaged: {error}") from error
+        stored = read_versioned(path, FORMAT_VERSION)
+        with naming(f"{path} is damaged", (TypeError,)):
+            return cls(**stored)
 
     def write(self, folder: Path) -> None:
         write_json(folder / RUN_FILE, {"format_version": FORMAT_VERSION, **asdict(self)})

@@ -4,7 +4,6 @@ An entry is a folder named by its key. `taps.bin` holds each sample's (tap, toke
 without padding, and `lengths.npy` the token counts of the samples written so far.
 """
 
-import inspect
 import os
 import shutil
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from functools import partial
 from importlib.metadata import version
 from itertools import batched
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,14 +22,12 @@ from torch import Tensor
 import backbones
 from backbones.base import Backbone, Prepare
 from backbones.taps import Taps
-from envs.video import read_frame
-from experiments.config import TrainCommand
+from experiments.commands import TrainCommand
 from experiments.dataset import Samples
-from experiments.files import digest, digest_files
+from experiments.files import digest, digest_code, digest_files
 from experiments.loading import load_ahead
 from octap.console import progress, say
 from octap.formats import staged
-from policy.embodiments import Embodiment
 from policy.layers import plain_norm
 from policy.policy import Policy
 
@@ -70,30 +67,25 @@ class CachedTaps:
 def model_key(policy: Policy, contents: dict[str, str], seed: int) -> str:
     """Covers the backbone's weights and arithmetic, by content, down to its code."""
     backbone = policy.backbone
-    code = [
-        *sorted(Path(backbones.__file__).parent.rglob("*.py")),
-        Path(inspect.getfile(type(backbone))),
-    ]
+    package = sorted(Path(backbones.__file__).parent.rglob("*.py"))
     return digest({
         "weights": [contents["backbone"], seed if backbone.random else "pretrained"],
         "family": backbone.config.family,
         "arithmetic": [policy.device.type, str(policy.precision)],
-        "code": digest_files(code),
+        "code": [digest_files(package), digest_code(type(backbone))],
         "libraries": [version(name) for name in LIBRARIES],
     })  # fmt: skip
 
 
 def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
     """Covers all that a tap depends on."""
-    reader = type(samples.parts[0].source.demonstrations)
-    code: list[Any] = [Policy, plain_norm, Embodiment, type(policy.embodiment), Samples, CachedTaps]
-    code += [*reader.__mro__[:-2], read_frame]
+    code = digest_code(Policy, plain_norm, Samples, CachedTaps)
     return digest({
         "model": model_key(policy, contents, seed),
         "data": [contents["data.root"], samples.choice, samples.stride],
         "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
         "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
-        "code": digest_files(Path(inspect.getfile(kind)) for kind in code),
+        "code": [code, samples.parts[0].source.code],
     })  # fmt: skip
 
 

@@ -3,55 +3,33 @@
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 
-from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.hardware import pick_dtype
 from backbones.registry import build_backbone
 from backbones.taps import Taps
-from envs.benchmark import Provenance
 from experiments import checkpoints
 from experiments.batches import Batches, Stream, seed_torch
-from experiments.config import TrainCommand
+from experiments.commands import TrainCommand
 from experiments.dataset import Dataset, Samples
-from experiments.files import digest_files, exclusive
-from experiments.held_out import require_unseen
-from experiments.monitor import tracking
+from experiments.files import exclusive
+from experiments.identity import describe, digest_contents, pinned
 from experiments.ranks import Ranks
-from experiments.runs import (
-    METRICS,
-    RUN_FILE,
-    Run,
-    bearing,
-    digest_policy,
-    earlier_run,
-    label,
-    require_same,
-)
+from experiments.runs import METRICS, RUN_FILE, Run, digest_policy, earlier_run
+from experiments.settings import require_same
 from experiments.tap_cache import cached_taps, read_instructions_ahead
+from experiments.trackers import tracking
 from experiments.train_loop import fit
 from octap.console import say
 from octap.errors import OctapError, naming, require_extra
 from octap.formats import staged
 from policy.policy import Policy
-
-LIBRARIES = (
-    "octap",
-    "torch",
-    "transformers",
-    "diffusers",
-    "peft",
-    "robosuite",
-    "mujoco",
-)
 
 
 def train(command: TrainCommand, changes: dict[str, Any]) -> None:
@@ -67,8 +45,8 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         data, samples = read_data(command)
         ranks.wait()
         backbone = ranks.first(lambda: pinned(command.backbone, earlier))
-        contents = _contents(command, data, samples, backbone)
-        run = _describe(command, changes, backbone, contents, data.provenance, dtype)
+        contents = digest_contents(command, data, samples, backbone)
+        run = describe(command, changes, backbone, contents, data.provenance, dtype)
         if ranks.first(lambda: _is_finished(command, run)):
             return
         policy = new_policy(command, backbone, samples).place(device, dtype)
@@ -105,7 +83,7 @@ def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
         asdict(command.benchmark), root, command.cache.root, workers, command.cache.max_gb
     )
     if data.benchmark.holdout:
-        require_unseen(data)
+        data.require_unseen()
     return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
 
 
@@ -133,26 +111,11 @@ def make_batches(
     return Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed, ranks)
 
 
-def digest_backbone(backbone: BackboneConfig) -> str:
-    return digest_files(
-        f for source in backbone.sources().values() for f in hub.model_files(source)
-    )
-
-
-def _contents(
-    command: TrainCommand, data: Dataset, samples: Samples, backbone: BackboneConfig
-) -> dict[str, str]:
-    contents = {"data.root": data.digest, "backbone": digest_backbone(backbone)}
-    if command.data.percent < 100 or data.benchmark.holdout:
-        contents["episodes"] = samples.choice  # which follows from the folders' names
-    return contents
-
-
 def _is_finished(command: TrainCommand, run: Run) -> bool:
     """Also refuses a folder that holds another run."""
     out = Path(command.out)
     if earlier := earlier_run(command):
-        require_same(out, {"contents of": earlier.contents}, {"contents of": run.contents})
+        earlier.require_contents(out, run.contents)
         if (out / "policy").exists():
             say(f"{out} has already finished training.")
             return True
@@ -185,35 +148,3 @@ def _try_one_sample(policy: Policy, samples: Samples) -> None:
     except (RuntimeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise OctapError(f"the backbone cannot read the first sample: {reason}") from error
-
-
-def pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
-    """A resumed run keeps the commits that it began with, even if the hub has moved on."""
-    config = deepcopy(config)
-    for role, source in config.sources().items():
-        source.revision = earlier.revisions[role] if earlier else source.revision
-        hub.locate(source)
-    return config
-
-
-def _describe(
-    command: TrainCommand,
-    changes: dict[str, Any],
-    backbone: BackboneConfig,
-    contents: dict[str, str],
-    provenance: Provenance,
-    dtype: torch.dtype,
-) -> Run:
-    # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
-    named = {k: v for k, v in bearing(changes).items() if k not in ("seed", "backbone.name")}
-    return Run(
-        settings=bearing(asdict(command)),
-        contents=contents,
-        variant=label(named | {"data": contents["data.root"][:8]}),
-        precision=str(dtype).removeprefix("torch."),
-        revisions={role: source.revision for role, source in backbone.sources().items()},
-        tasks=provenance.tasks,
-        randomised=provenance.randomised,
-        data_root=str(Path(command.data.root).resolve()),
-        versions={name: version(name) for name in LIBRARIES},
-    )

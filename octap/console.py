@@ -13,6 +13,8 @@ from rich.table import Column, Table
 
 LOG_EVERY = 30  # seconds between progress lines, where the output is a file
 
+type Row = dict[str, Any]  # of a printed table
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

@@ -8,15 +8,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from octap.errors import OctapError, require
+from octap.errors import OctapError, naming, require
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with naming(f"cannot read {path}", (OSError, ValueError)):
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        require(isinstance(content, dict), "it is not a JSON object")
+    return content
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    try:
-        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+    content = read_json(path)
+    with naming(f"{path} is damaged", (KeyError, TypeError)):
         readable = content.pop("format_version") <= newest
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise OctapError(f"{path} is damaged: {error!r}") from error
     require(readable, f"{path} was written by a newer Octap; upgrade to open it")
     return content
 

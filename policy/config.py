@@ -25,7 +25,7 @@ class HeadConfig:
     planning_tokens: int
     max_positions: int
     positions: str  # which tokens get a learned position: "actions" or "all"
-    resampler_init: str  # "flat", as published, or "sharp": see `Conditioner.sharpen`
+    resampler_init: str  # "flat", as published, or "sharp": see `Resampler.sharpen`
     dropout: float
     horizon: int
     euler_steps: int

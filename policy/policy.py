@@ -20,6 +20,7 @@ from policy.config import HeadConfig
 from policy.embodiments import Embodiment
 from policy.head import Head
 from policy.layers import plain_norm
+from policy.location import WEIGHTS, locate
 from policy.scaling import Scaler
 
 type Observation = Mapping[str, Any]
@@ -61,7 +62,7 @@ class Policy(nn.Module):
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
         """Opens a run's `policy` folder, or a hub id, ready to act."""
-        folder, place = storage.locate(folder), hardware.pick_device(device)
+        folder, place = locate(folder), hardware.pick_device(device)
         dtype = hardware.pick_dtype(precision, place)
         backbone, head, embodiment = storage.read_description(folder)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
@@ -77,7 +78,7 @@ class Policy(nn.Module):
         """Writes a new folder that `load` opens. A sharded policy is given its whole `weights`."""
         folder.mkdir()
         storage.write_description(folder, self.backbone.config, self.head.config, self.embodiment)
-        save_file(weights or self.own_weights(), folder / storage.WEIGHTS)
+        save_file(weights or self.own_weights(), folder / WEIGHTS)
 
     def own_weights(self) -> dict[str, Tensor]:
         state = self.state_dict()
@@ -85,7 +86,7 @@ class Policy(nn.Module):
 
     def load_weights(self, folder: Path, assign: bool = False) -> None:
         """`assign` takes the stored tensors as they are, where a copy would round them."""
-        stored = storage.read_weights(folder / storage.WEIGHTS, like=self.own_weights())
+        stored = storage.read_weights(folder / WEIGHTS, like=self.own_weights())
         self.load_state_dict(stored, strict=False, assign=assign)
 
     @property

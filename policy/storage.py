@@ -11,15 +11,13 @@ from torch import Tensor
 
 from backbones import hub
 from backbones.config import BackboneConfig, Source
-from octap.errors import OctapError, require
+from octap.errors import naming, require
 from octap.formats import read_versioned
 from policy.card import write_card
 from policy.config import HeadConfig
 from policy.embodiments import Embodiment, build_embodiment
 from policy.lerobot_settings import TYPE, lerobot_settings
 from policy.location import DESCRIPTION, ROLES
-from policy.location import WEIGHTS as WEIGHTS
-from policy.location import locate as locate
 
 FORMAT_VERSION = 1
 
@@ -52,7 +50,7 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
     path = folder / DESCRIPTION
     require(path.is_file(), f"{folder} has no {DESCRIPTION}; a run keeps its policy in RUN/policy")
     content = read_versioned(path, FORMAT_VERSION)
-    try:
+    with naming(f"{path} is damaged", (KeyError, TypeError, AttributeError)):
         backbone = content["backbone"]
         for role in ROLES:
             if source := backbone[role]:
@@ -60,15 +58,11 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
                 backbone[role] = Source(str(folder / role)) if bundled else Source(**source)
         embodiment = build_embodiment(content["embodiment"])
         return BackboneConfig(**backbone), HeadConfig(**content["head"]), embodiment
-    except (KeyError, TypeError) as error:
-        raise OctapError(f"{path} is damaged: {error!r}") from error
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
+    with naming(f"{path} is missing or damaged", (OSError, SafetensorError)):
         return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise OctapError(f"{path} is missing or damaged: {error}") from error
 
 
 def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ from backbones.moonvit.pictures import patchify
 from backbones.moonvit.tower import native_tensors
 from backbones.taps import Taps
 from octap.errors import require
+from octap.formats import read_json
 
 CHAT = (
     "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
@@ -70,7 +71,7 @@ class MoonVitModel(Speaker):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__(config)
         folder = hub.locate(config.model)
-        architecture = pretrained.read_json(folder / "config.json")
+        architecture = read_json(folder / "config.json")
         found = architecture.get("model_type")
         require(found == self.model_type, f"{folder} holds a {found} model, not {self.model_type}")
         pretrained.check_overrides(config.processor, ["max_patches"])

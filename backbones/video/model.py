@@ -19,6 +19,7 @@ from backbones.config import BackboneConfig
 from backbones.taps import Taps
 from backbones.video.text_memory import TextMemory
 from octap.errors import require
+from octap.formats import read_json
 
 TEXT_LENGTH = 512
 FRAME = {"height": 384, "width": 320}
@@ -143,7 +144,7 @@ def _width(transformer: Any) -> int:
 
 
 def _load(kind: Any, folder: Path, random: bool) -> Any:
-    architecture = pretrained.read_json(folder / "config.json")
+    architecture = read_json(folder / "config.json")
     found = architecture.get("_class_name")
     require(found == kind.__name__, f"{folder} holds a {found}, not a {kind.__name__}")
     if random:

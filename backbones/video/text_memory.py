@@ -11,6 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
+from octap.formats import staged
+
 IN_MEMORY = 1024  # instructions, of at most 2 MB each
 
 
@@ -34,8 +36,8 @@ class TextMemory:
         if not path.exists():
             with FileLock(self.folder / ".lock"):  # runs that share the folder share the work
                 if not path.exists():
-                    save_file({"text": self._compute(ids)}, draft := path.with_suffix(".partial"))
-                    draft.replace(path)
+                    with staged(path) as draft:
+                        save_file({"text": self._compute(ids)}, draft)
         return load_file(path)["text"].clone()
 
     @torch.no_grad()

@@ -1,6 +1,5 @@
 """The tabletop benchmark's episodes, dataset and simulator."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,8 @@ from envs.demonstrations import Folder
 from envs.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.scenes import POOLS, draw_scene, instruction
 from envs.workers import SimulatorSpec
-from octap.errors import OctapError, require
+from octap.errors import naming, require
+from octap.formats import read_json
 
 STEP_LIMITS = {"lift": 48, "place": 96}  # three times what the expert takes
 RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
@@ -50,14 +50,10 @@ class Tabletop(SimulatedBenchmark):
             (root / RECIPE).is_file(),
             f"{root} is not a tabletop dataset: it has no {RECIPE}. `octap collect` makes one.",
         )
-        try:
-            content = json.loads((root / RECIPE).read_text(encoding="utf-8-sig"))
-            return {
-                k: content[k]
-                for k in ("tasks", "episodes", "randomised", "image_size", "seed", "version")
-            }
-        except (ValueError, KeyError, TypeError) as error:
-            raise OctapError(f"{root / RECIPE} is damaged: {error!r}") from error
+        content = read_json(root / RECIPE)
+        with naming(f"{root / RECIPE} is damaged", (KeyError,)):
+            keys = ("tasks", "episodes", "randomised", "image_size", "seed", "version")
+            return {key: content[key] for key in keys}
 
     def training_data(self, root: Path) -> TrainingData:
         recipe = self.recipe(root)

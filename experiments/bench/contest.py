@@ -16,7 +16,7 @@ from experiments.bench.measure import Measured, race
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
 from experiments.bench.stand_ins import GivenTaps
 from experiments.bench.throughput import throughput
-from experiments.config import TrainCommand
+from experiments.commands import TrainCommand
 from experiments.loading import load_ahead
 from experiments.ranks import Ranks
 from experiments.train import make_batches, new_policy, read_data

@@ -12,7 +12,7 @@ from experiments.bench.measure import Measured, race, seconds
 from experiments.bench.plain_head import norm
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
 from experiments.bench.stand_ins import training
-from experiments.config import BenchCommand, TrainCommand
+from experiments.commands import BenchCommand, TrainCommand
 from experiments.ranks import Ranks
 from experiments.runs import Run
 from experiments.tap_cache import cached_taps

@@ -9,7 +9,7 @@ import numpy as np
 from envs.robocasa_gr1.benchmark import GROUPS, WIDTH, RobocasaGr1
 from envs.workers import Worker
 from experiments.bench.measure import Measured, NotMeasured, race
-from experiments.config import BenchCommand
+from experiments.commands import BenchCommand
 from experiments.episode_plan import installation
 from octap.errors import require
 

@@ -8,7 +8,7 @@ import torch
 from experiments.bench.contest import Contest
 from experiments.bench.measure import Measured
 from experiments.bench.stand_ins import GivenTaps, training
-from experiments.config import BenchCommand
+from experiments.commands import BenchCommand
 
 BATCH = 8
 LENGTH, WIDTH = 80, 2560  # Qwen3-VL-4B's taps for a 224×224 picture and an instruction

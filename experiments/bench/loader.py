@@ -24,7 +24,8 @@ from envs.robocasa_gr1.benchmark import WIDTH, RobocasaGr1
 from envs.video import write_video
 from experiments.batches import Batches, Stream, generator
 from experiments.bench.measure import Measured
-from experiments.config import BenchCommand, TrainCommand, usable_cores
+from experiments.commands import BenchCommand, TrainCommand
+from experiments.cores import usable_cores
 from experiments.loading import load_ahead
 from experiments.options import Options
 from experiments.train import read_data

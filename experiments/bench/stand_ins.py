@@ -14,7 +14,8 @@ from backbones.base import Backbone
 from backbones.config import BackboneConfig
 from backbones.taps import Taps
 from envs.lerobot_writer import Recording, write_dataset
-from experiments.config import BenchCommand
+from experiments.commands import BenchCommand
+from experiments.groups import GroupFiles
 from experiments.options import Job, Options
 
 # RoboCasa-GR1's sizes.
@@ -79,7 +80,7 @@ def _write_qwen(folder: Path, tiny: bool) -> None:
     """Qwen3-VL-4B's architecture and a token for each word, so that nothing is downloaded."""
     import transformers as hf
 
-    config: dict[str, Any] = Options("train").card("qwen3_vl_4b")["architecture"]
+    config: dict[str, Any] = GroupFiles().card("qwen3_vl_4b")["architecture"]
     if tiny:
         narrow = {"hidden_size": 32, "intermediate_size": 32}
         config["text_config"] |= narrow | {"num_hidden_layers": 8, "vocab_size": 64, "head_dim": 16}

@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from experiments.config import BenchCommand, chosen
+from experiments.commands import BenchCommand
+from experiments.names import chosen
 from octap.console import print_table, say
 from octap.errors import OctapError, require
 

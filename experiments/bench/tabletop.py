@@ -16,7 +16,8 @@ from envs.benchmark import Episode, Installation
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import Worker, start_workers
 from experiments.bench.measure import Measured, race
-from experiments.config import BenchCommand, CollectConfig
+from experiments.commands import BenchCommand
+from experiments.config import CollectConfig
 from experiments.options import Options
 from experiments.rollouts import Rollout, play, simulators
 from octap.errors import require

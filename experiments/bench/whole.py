@@ -9,7 +9,7 @@ from backbones.hardware import pick_device
 from experiments.bench.contest import Contest
 from experiments.bench.measure import Measured, NotMeasured
 from experiments.bench.stand_ins import training
-from experiments.config import BenchCommand
+from experiments.commands import BenchCommand
 
 FRAMES = 16
 UPDATE_BYTES = 78e9  # the weights, gradients and moments alone take 70 GB

@@ -9,7 +9,6 @@ from itertools import batched
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_module
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
@@ -18,8 +17,10 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments.config import require_known, usable_cores
+from experiments.cores import usable_cores
+from experiments.groups import GroupFiles
 from experiments.launch.task import Runner, Task
+from experiments.names import require_known
 from experiments.stopping import interrupted_by_sigterm
 from octap.console import say
 from octap.errors import OctapError, naming, require, require_extra
@@ -53,6 +54,9 @@ class Launcher:
         )
         if self.name in PLUGINS:
             require_extra(PLUGINS[self.name], "cluster", self.name)
+        with GroupFiles().composed("launch", []):
+            installed = GlobalHydra.instance().config_loader().get_group_options(CHOICE)
+        require_known(CHOICE, self.name, installed)
         self.overrides = [f"{CHOICE}={self.name}"]
         with self._composed() as plain:
             known = [f"hydra.launcher.{key}" for key in plain.hydra.launcher if key != "_target_"]
@@ -126,14 +130,8 @@ class Launcher:
 
     @contextmanager
     def _composed(self) -> Iterator[DictConfig]:
-        GlobalHydra.instance().clear()
         with (
             naming(f"{CHOICE}={self.name}", (HydraException, OmegaConfBaseException)),
-            initialize_config_module("conf", version_base="1.3"),
+            GroupFiles().composed("launch", self.overrides) as config,
         ):
-            require_known(CHOICE, self.name, _installed())
-            yield compose("launch", self.overrides, return_hydra_config=True)
-
-
-def _installed() -> list[str]:
-    return GlobalHydra.instance().config_loader().get_group_options(CHOICE)
+            yield config

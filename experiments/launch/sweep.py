@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from experiments.arguments import split_argument
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.launch.task import Task
-from experiments.options import Job, Options, split_argument
+from experiments.options import Job, Options
 from octap.console import say
 from octap.errors import OctapError, require_no_failures
 
@@ -24,12 +25,12 @@ def sweep(
         run(options, jobs[0])
     else:
         failures = {}
-        for job in jobs:
+        for job, name in zip(jobs, _names(jobs), strict=True):
             try:
                 run(options, job)
             except Exception as error:  # whatever one run does, the others go on
                 reason = str(error) if isinstance(error, OctapError | OSError) else repr(error)
-                failures[_name(job, jobs)] = reason
+                failures[name] = reason
                 say(f"Failed: {reason}")
         require_no_failures(failures, len(jobs))
 
@@ -45,13 +46,16 @@ def _tasks(command: str, jobs: list[Job], multirun: bool) -> tuple[list[Task], P
     top = Path(jobs[0].config.run)
     runs = finished_runs(top)
     return [
-        Task(f"{folder} {_name(job, jobs)}".strip(), [[*job.line, f"run={folder}"]])
-        for job in jobs
+        Task(f"{folder} {name}".strip(), [[*job.line, f"run={folder}"]])
+        for job, name in zip(jobs, _names(jobs), strict=True)
         for folder in runs
     ], top / (".logs" if top in runs else "logs")
 
 
-def _name(job: Job, jobs: list[Job]) -> str:
-    """What sets it apart."""
-    shared = set(job.line).intersection(*(other.line for other in jobs))
-    return " ".join(text for text in job.line if text not in shared and not text.startswith("out="))
+def _names(jobs: list[Job]) -> list[str]:
+    """What sets each apart."""
+    shared = set.intersection(*(set(job.line) for job in jobs))
+    return [
+        " ".join(text for text in job.line if text not in shared and not text.startswith("out="))
+        for job in jobs
+    ]

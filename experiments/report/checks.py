@@ -7,7 +7,7 @@ from experiments.report.comparisons import Comparison, Pair
 from experiments.report.conditions import listing, under
 from experiments.report.sections import Row, Section
 from experiments.report.study import Study
-from experiments.runs import UNSET
+from experiments.settings import UNSET
 
 DATASET, SUBSET, FILES = "the dataset", "the choice of training episodes", "the backbone's files"
 CONTENTS = {"data.root": DATASET, "episodes": SUBSET, "backbone": FILES}

@@ -9,7 +9,8 @@ import numpy as np
 from experiments.report.conditions import PERCENT
 from experiments.report.results import Results, trained
 from experiments.report.sections import Row, Section
-from experiments.runs import METRICS, label
+from experiments.runs import METRICS
+from experiments.settings import label
 from octap.formats import read_lines
 
 POINTS = 200  # of a loss curve

@@ -10,7 +10,7 @@ from envs.video import FAULTS, read_video
 from experiments.report import charts, curves
 from experiments.report.analysis import Analysis
 from experiments.report.conditions import PERCENT
-from experiments.report.figures import plot_episodes
+from experiments.report.frames import plot_episodes
 from experiments.report.results import Results
 from experiments.report.sections import Section
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from experiments.files import digest
 from experiments.records import FORMAT_VERSION, REQUIRED, Record
 from experiments.report.conditions import Condition
+from experiments.report.scores import Origin, Score, conflict
 from experiments.report.statistics import Sample
-from experiments.report.summary import Origin, Score, conflict
 from octap.errors import naming, require
 from octap.formats import read_versioned
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from experiments.config import require_known
+from experiments.names import require_known
 from experiments.report import figures, markup, output
 from experiments.report.analysis import Analysis, analyse
 from experiments.report.gallery import plates

@@ -9,8 +9,9 @@ from experiments.files import find_files
 from experiments.records import HELD_OUT, RECORDS, stream_records
 from experiments.report.conditions import Condition
 from experiments.report.held_out import held_out_scores
+from experiments.report.ledger import Ledger
+from experiments.report.scores import Score
 from experiments.report.study import Study, read_study
-from experiments.report.summary import Ledger, Score
 from experiments.report.videos import Reel
 from experiments.runs import Run, find_runs
 from octap.errors import require

@@ -6,18 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envs.registry import BENCHMARKS
-from experiments.report.conditions import (
-    IN_DISTRIBUTION,
-    PERCENT,
-    Condition,
-    split_order,
-    under,
-)
+from experiments.report.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
 from experiments.report.results import Results, trained
+from experiments.report.scores import Score
 from experiments.report.statistics import Estimate, paired
 from experiments.report.study import Arm
-from experiments.report.summary import Score
-from experiments.runs import Run, label
+from experiments.runs import Run
+from experiments.settings import label
 
 
 @dataclass(eq=False)
@@ -91,14 +86,7 @@ def _section(
         if score.condition.benchmark == benchmark:
             found.setdefault(score.condition, {})[score.split] = score
     arms = [arm for arm in arms if arm.benchmark == benchmark]
-    # Where the study does not say, its own evaluation is the one that most of its runs have.
-    usual = Counter(
-        label(score.condition.evaluation)
-        for arm in arms
-        for run in arm.runs
-        for score in results.scores_in(results.folder / run)
-    )
-    rows = [_arm_row(results, arm, found, usual) for arm in arms]
+    rows = [_arm_row(results, arm, found) for arm in arms]
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
@@ -123,9 +111,7 @@ def _name(condition: Condition, arms: Sequence[Row], everyone: Sequence[Conditio
     return f"{condition.backbone} ({', '.join(words)})" if words else condition.backbone
 
 
-def _arm_row(
-    results: Results, arm: Arm, found: dict[Condition, dict[str, Score]], usual: Counter[str]
-) -> Row:
+def _arm_row(results: Results, arm: Arm, found: dict[Condition, dict[str, Score]]) -> Row:
     places = {run: results.folder / run for run in arm.runs}
     resolved = {place.resolve() for place in places.values()}
     runs = [run for place, run in results.runs.items() if place.resolve() in resolved]
@@ -134,9 +120,7 @@ def _arm_row(
     defaults = _eval_defaults(arm.benchmark, runs)
     candidates = [c for c in sorted(counts) if c in found and _evaluates(c, arm, defaults)]
     if candidates:
-        condition = max(
-            candidates, key=lambda c: (usual[label(c.evaluation)], counts[c], -len(c.evaluation))
-        )
+        condition = max(candidates, key=lambda c: (counts[c], -len(c.evaluation)))
     else:
         varied = dict(arm.settings)
         planned = Condition(arm.benchmark, str(varied.pop("backbone", arm.name)), label(varied))
@@ -156,12 +140,9 @@ def _arm_row(
 
 def _evaluates(condition: Condition, arm: Arm, defaults: dict[str, Any]) -> bool:
     """Whether this can be the arm's own evaluation, and not a control or another arm's."""
-    wanted = {key: value for key, value in arm.settings.items() if key.startswith("eval.")}
-    if arm.evaluation is None:
-        keys = {"eval.control", *wanted}
-    else:
-        wanted |= arm.evaluation
-        keys = {*condition.evaluation, *wanted}
+    varied = {key: value for key, value in arm.settings.items() if key.startswith("eval.")}
+    wanted = varied | arm.evaluation
+    keys = {*condition.evaluation, *wanted}
 
     def spelling(settings: dict[str, Any], key: str) -> list[str]:
         value = defaults.get(key) if settings.get(key) is None else settings[key]

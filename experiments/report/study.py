@@ -20,7 +20,7 @@ class Arm:
     settings: dict[str, Any]  # the varied keys' values
     splits: list[str] | None  # None for all of the benchmark's
     runs: list[str]  # folders, one for each seed
-    evaluation: dict[str, Any] | None  # its `eval` settings that differ from the defaults
+    evaluation: dict[str, Any]  # its `eval` settings that differ from the defaults
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def read_file(path: Path) -> Study:
                 dict(arm["settings"]),
                 None if arm["splits"] is None else list(map(str, arm["splits"])),
                 list(map(str, arm["runs"])),
-                None if arm.get("evaluation") is None else dict(arm["evaluation"]),
+                dict(arm["evaluation"]),
             )
             for arm in stored["arms"]
         ]

@@ -8,9 +8,9 @@ from experiments.report import paper
 from experiments.report.analysis import Analysis
 from experiments.report.comparisons import OTHER_EPISODES, Comparison
 from experiments.report.conditions import IN_DISTRIBUTION, split_order
+from experiments.report.scores import Score
 from experiments.report.sections import Row, Section
 from experiments.report.statistics import Estimate
-from experiments.report.summary import Score
 
 ALONE, UNLIKE, DIGITISED = "*", "†", "‡"
 
@@ -45,6 +45,7 @@ def tables(analysis: Analysis) -> dict[str, Table]:
 
 def _numbers(estimate: Estimate, sign: str = "") -> tuple[str, str]:
     value, low, high = (f"{number:{sign}z.1f}".replace("-", "−") for number in estimate)
+    value = "0.0" if value == "+0.0" else value
     return value, "" if isnan(estimate.low) else f"[{low}, {high}]"
 
 

@@ -19,10 +19,11 @@ from websockets.asyncio import server as websockets
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
-from experiments.config import ServeCommand
+from experiments.commands import ServeCommand
 from experiments.serve.wire import pack, read_request
 from octap.console import say
 from octap.errors import OctapError, naming, require
+from policy.location import HUB
 from policy.policy import Observation, Policy
 
 TOKEN_VARIABLE = "OCTAP_TOKEN"
@@ -123,7 +124,11 @@ def serve(command: ServeCommand) -> None:
     with listener:
         run = Path(command.run)
         folder = run / "policy" if (run / "policy").is_dir() else run
-        policy = Policy.load(folder, command.device, command.precision)
+        policy = Policy.load(
+            command.run if command.run.startswith(HUB) else folder,
+            command.device,
+            command.precision,
+        )
         asyncio.run(_listen(policy, token, listener, command))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from experiments.evaluation import Evaluation
 from experiments.files import digest
-from experiments.runs import Run, earlier_run, require_same
+from experiments.runs import Run, earlier_run
 from experiments.study.design import Arm, StudyRun
 
 
@@ -20,9 +20,7 @@ class Audit:
         evaluate = [*arm.evaluate.line, f"run={folder}"]
         earlier = earlier_run(replace(arm.train.config, seed=run.seed, out=folder))
         if earlier:
-            now = self._contents(arm, earlier)
-            was = {key: earlier.contents[key] for key in now}
-            require_same(run.folder, {"contents of": was}, {"contents of": now})
+            earlier.require_contents(run.folder, self._contents(arm, earlier))
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
         scored = Evaluation(replace(arm.evaluate.config, run=folder), arm.evaluate.changes)
@@ -30,7 +28,8 @@ class Audit:
 
     def _contents(self, arm: Arm, earlier: Run) -> dict[str, str]:
         """Of the files that can change. A hub commit cannot, and a plan may have no dataset."""
-        from experiments.train import digest_backbone, pinned, read_data
+        from experiments.identity import digest_backbone, pinned
+        from experiments.train import read_data
 
         config, found = arm.train.config, {}
         if arm.root.is_dir():

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import combinations, product
+from itertools import product
 from math import prod
 from pathlib import Path
 
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
-from experiments.config import StudyCommand, require_known
+from experiments.arguments import FREE_FORM, MOST_RUNS, split_argument
+from experiments.commands import StudyCommand
 from experiments.episode_plan import plan_tasks
 from experiments.files import digest, safe_name
 from experiments.launch.launcher import Launcher, is_for_launcher
-from experiments.options import FREE_FORM, MOST_RUNS, Job, Options, split_argument
-from experiments.runs import bearing
+from experiments.names import require_known
+from experiments.options import Job, Options
+from experiments.settings import bearing
 from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
 from octap.errors import naming, require
 
@@ -69,7 +71,8 @@ class Design:
     ) -> None:
         self.options = {name: Options(name, config_dir) for name in ("collect", "train", "eval")}
         lists = {key: getattr(command, key) for key in ("backbones", "seeds", "reference")}
-        path = find_study(command.study, self.options["train"].folders)
+        self.files = self.options["train"].files
+        path = find_study(command.study, self.files.named("study"))
         self.file = read_study(path, {key: value for key, value in lists.items() if value})
         self.out = Path(command.out or f"runs/{self.file.name}")
         given = dict(map(split_argument, arguments))
@@ -89,12 +92,6 @@ class Design:
         self.pairs = self._pairs()
         # Seed by seed, so that a study which is cut short has compared every arm.
         self.runs = [StudyRun(arm, seed) for seed in self.file.seeds for arm in self.arms]
-
-    def comparisons(self, arm: Arm) -> int:
-        """How many are corrected for together, in each split of this arm's benchmark."""
-        peers = [other.name for other in self.arms if other.benchmark.name == arm.benchmark.name]
-        pairs = combinations(peers, 2) if self.pairs is None else self.pairs
-        return sum(first in peers for first, _ in pairs)
 
     def _check_keys(self, given: Settings) -> None:
         known = [key for o in self.options.values() for key in (*o.groups, *o.types)]

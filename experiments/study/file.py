@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from experiments.config import require_known
+from experiments.names import require_known
 from octap.errors import naming, require
 
 KEYS = (
@@ -46,12 +46,11 @@ class _Loader(yaml.BaseLoader):  # type: ignore[misc]
         return super().construct_mapping(node, deep)
 
 
-def find_study(name: str, folders: list[Path]) -> Path:
+def find_study(name: str, files: dict[str, Path]) -> Path:
     """A file, or the name of one in a `study` group."""
     if Path(name).is_file():
         return Path(name)
     require(Path(name).stem == name, f"there is no study file at {name}")
-    files = {file.stem: file for folder in folders for file in sorted(folder.glob("study/*.yaml"))}
     require_known("study", name, files)
     return files[name]
 

@@ -1,20 +1,21 @@
 """`octap plan`: a study's runs, what they will cost, and what they can detect."""
 
+from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from envs.benchmark import SimulatedBenchmark
+from envs.benchmark import Benchmark, SimulatedBenchmark
 from experiments.checkpoints import newest_position
-from experiments.config import PlanCommand
+from experiments.commands import PlanCommand
 from experiments.episode_plan import plan_tasks
 from experiments.list_backbones import outline
 from experiments.report.statistics import detectable_gap
 from experiments.study.audit import Audit
 from experiments.study.design import Arm, Design, StudyRun, expected_data
+from experiments.study.manifest import describe
 from experiments.study.trial import Cost, trial
-from octap.console import print_table, say
+from octap.console import Row, print_table, say
 from octap.errors import OctapError, naming
 from policy.head import Head
 
@@ -25,8 +26,16 @@ CHECKPOINTS = 6
 
 def plan(design: Design, command: PlanCommand) -> None:
     costs = {arm.name: _cost(design, arm, command) for arm in design.arms}
-    audit = Audit()
-    rows = [_row(design, audit, run, costs[run.arm.name]) for run in design.runs]
+    audit, seeds = Audit(), len(design.file.seeds)
+    # Those of a benchmark are corrected for together, in each of its splits.
+    places = {arm.name: arm.benchmark for arm in design.arms}
+    comparisons = Counter(places[a].name for a, _ in describe(design).compared())
+    gaps = {each.name: _gap(each, seeds, comparisons[each.name]) for each in places.values()}
+    rows: list[Row] = [
+        _row(design, audit, run, costs[run.arm.name])
+        | {"detectable_gap_sds": gaps[run.arm.benchmark.name]}
+        for run in design.runs
+    ]
     print_table(rows, command.format)
     say(f"\n{sum(row['status'] != 'finished' for row in rows)} of {len(rows)} runs are left.")
     _say_disk(rows, list(costs.values()))
@@ -39,13 +48,12 @@ def plan(design: Design, command: PlanCommand) -> None:
             say(f"{what}: add trial=true to time it here, or give {option}.")
         else:
             say(f"{what}: {sum(hours):,.1f} hours left, on one device.")
-    seeds = len(design.file.seeds)
-    for name, arm in {arm.benchmark.name: arm for arm in design.arms}.items():
-        if (gap := _gap(design, arm)) is None:
+    for name, gap in gaps.items():
+        if gap is None:
             say(f"{name}: no verdict is possible. That takes a simulator, two arms and two seeds.")
         else:
             say(
-                f"{name}: with {seeds} seeds, at p < 0.05/{design.comparisons(arm)}, a "
+                f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a "
                 f"gap of {gap:.1f} run SDs is found 4 times in 5. That is "
                 f"{gap * command.run_sd:.1f} points if runs vary by {command.run_sd:g} (run_sd=)."
             )
@@ -65,7 +73,7 @@ def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
 def _from_card(design: Design, arm: Arm) -> Cost:
     """Sizes alone. A fine-tuned backbone counts whole, which is a little too much."""
     backbone, head = arm.train.config.backbone, arm.train.config.policy
-    if (found := outline(backbone, design.options["train"].card(backbone.name))) is None:
+    if (found := outline(backbone, design.files.card(backbone.name))) is None:
         return Cost()
     with torch.device("meta"):
         built = Head(head, backbone.taps, found.width, USUAL_WIDTH, USUAL_WIDTH)
@@ -74,7 +82,7 @@ def _from_card(design: Design, arm: Arm) -> Cost:
     return Cost(policy=4 * (own + whole * stored))
 
 
-def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> dict[str, Any]:
+def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
     config, episodes = run.arm.train.config, count_episodes(run.arm)
     try:
         steps = len(audit.steps(run))
@@ -95,7 +103,6 @@ def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> dict[str, A
         "disk_gb": cost.policy and (cost.policy + builds * cost.cache) / 1e9,
         "train_hours": training if updates else 0.0,
         "eval_hours": evaluation if steps and episodes else 0.0,
-        "detectable_gap_sds": _gap(design, run.arm),
     }
 
 
@@ -112,13 +119,12 @@ def count_episodes(arm: Arm) -> int:
     return int(scenes * (config.episodes or benchmark.episodes))
 
 
-def _gap(design: Design, arm: Arm) -> float | None:
-    seeds, comparisons = len(design.file.seeds), design.comparisons(arm)
-    possible = seeds > 1 and comparisons and isinstance(arm.benchmark, SimulatedBenchmark)
+def _gap(benchmark: Benchmark, seeds: int, comparisons: int) -> float | None:
+    possible = seeds > 1 and comparisons and isinstance(benchmark, SimulatedBenchmark)
     return detectable_gap(seeds, comparisons) if possible else None
 
 
-def _say_disk(rows: list[dict[str, Any]], costs: list[Cost]) -> None:
+def _say_disk(rows: list[Row], costs: list[Cost]) -> None:
     if any(cost.policy is None for cost in costs):
         say("Disk: a backbone has no card that gives its size; add trial=true to measure it.")
         return

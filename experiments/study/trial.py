@@ -6,12 +6,14 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count, islice
+from statistics import fmean
 
 import torch
 
 from backbones.hardware import pick_device, pick_dtype
 from backbones.taps import Taps
 from envs.benchmark import Provenance, SimulatedBenchmark
+from experiments.bench.measure import seconds
 from experiments.collect import collect
 from experiments.config import EvalConfig
 from experiments.episode_plan import plan_episodes, plan_tasks
@@ -51,8 +53,8 @@ def trial(arm: Arm) -> Cost:
     policy.place(device, pick_dtype(command.train.precision, device))
     cost = Cost(sum(value.nbytes for value in policy.own_weights().values()), trial=True)
     if isinstance(arm.benchmark, SimulatedBenchmark):
-        seconds = _episode(policy.eval(), arm.benchmark, arm.evaluate.config.eval, data.provenance)
-        cost = replace(cost, episode=seconds)
+        each = _episode(policy.eval(), arm.benchmark, arm.evaluate.config.eval, data.provenance)
+        cost = replace(cost, episode=each)
 
     parts = command.train.parts(1)
     size = -(-command.train.batch_size // parts)
@@ -92,13 +94,8 @@ def _episode(
 
 
 def _timed(work: Callable[[], object]) -> float:
-    def finished() -> float:
-        work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    start, times = finished(), 1
-    while (elapsed := finished() - start) < SECONDS:
-        times += 1
-    return elapsed / times
+    seconds(work)
+    times = [seconds(work)]
+    while sum(times) < SECONDS:
+        times.append(seconds(work))
+    return fmean(times)

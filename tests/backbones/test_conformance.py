@@ -5,12 +5,13 @@ import json
 import pytest
 import tiny_checkpoints
 import torch
-from tiny_checkpoints import ENTRIES, OPTIONS, build
+from tiny_checkpoints import ENTRIES, build
 
 from backbones.taps import Taps, tap_blocks
 from backbones.vlm import VisionLanguageModel
 from experiments.cli import main
 from experiments.conformance import PICTURES, SHORT
+from experiments.groups import OURS
 from octap import OctapError
 
 VLMS = [
@@ -68,7 +69,7 @@ def test_another_transformers_vlm_takes_one_yaml_file(tmp_path, failures):
 
 
 def test_a_new_family_registers_through_an_entry_point(tmp_path, monkeypatch, failures):
-    docs = (OPTIONS.folders[0].parent / "docs" / "backbones.md").read_text()
+    docs = (OURS.parent / "docs" / "backbones.md").read_text()
     (tmp_path / "my_family.py").write_text(docs.split("```python\n")[1].split("```")[0])
     (info := tmp_path / "mine-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")

@@ -30,7 +30,7 @@ def test_dinov2_sees_the_whole_picture_and_is_pinned_to_a_commit():
     assert states.shape == (1, 8, 65 + 6, 384)
     assert all(len(source.revision) == 40 for source in backbone.config.sources().values())
     with torch.device("meta"):
-        outline = backbone.outline(Options("doctor").card("dinov2_small")["architecture"])
+        outline = backbone.outline(Options("doctor").files.card("dinov2_small")["architecture"])
     assert {k: v.shape for k, v in outline.model.state_dict().items()} == {
         k: v.shape for k, v in backbone.vision.state_dict().items()
     }

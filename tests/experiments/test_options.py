@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from experiments.cli import COMMANDS
+from experiments.commands import COMMANDS
 from experiments.options import Options
 from octap import OctapError
 

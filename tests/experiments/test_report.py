@@ -12,9 +12,9 @@ from scipy import stats
 from envs.video import write_video
 from experiments.records import read_records
 from experiments.report import curves, markup, page
+from experiments.report.ledger import summarise
 from experiments.report.results import Results
 from experiments.report.sections import arrange
-from experiments.report.summary import summarise
 from octap import OctapError
 from octap.formats import write_json
 
@@ -51,7 +51,9 @@ def arm(folder, backbone, wins, changes=None, name=None, benchmark="b", splits=(
         write_episodes(place, {s: {"t": count // (n + 1)} for n, s in enumerate(splits)}, **how)
     runs = [f"{name}/{seed}" for seed in range(len(wins))]
     settings = {"backbone": backbone} | changes
-    return {"name": name, "benchmark": benchmark, "settings": settings, "runs": runs}
+    return {"name": name, "benchmark": benchmark, "settings": settings, "runs": runs} | {
+        "evaluation": how.get("evaluation", {})
+    }
 
 
 def records(successes, total=100, **changes):

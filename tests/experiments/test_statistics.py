@@ -8,9 +8,10 @@ from scipy import stats
 
 from experiments.report.comparisons import compare
 from experiments.report.conditions import Condition
+from experiments.report.ledger import summarise
+from experiments.report.scores import Score
 from experiments.report.sections import Row, Section
 from experiments.report.statistics import Sample, detectable_gap, holm, interval, paired, welch
-from experiments.report.summary import Score, summarise
 
 STUDIES, SEEDS = 1000, 3
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from experiments.config import StudyCommand
+from experiments.commands import StudyCommand
 from experiments.report.study import read_study
 from experiments.study.design import Design
 from experiments.study.manifest import describe, write_manifest

@@ -74,7 +74,7 @@ def test_one_that_keeps_failing_is_an_error_and_not_a_score(flaky, octap, refusa
 
 
 def test_errors_in_a_row_end_it_and_do_not_block_the_rest(flaky, refusal, monkeypatch):
-    monkeypatch.setattr("experiments.evaluate.HOPELESS", 2)
+    monkeypatch.setattr("experiments.closed_loop.HOPELESS", 2)
     flaky.plan({1: ["raise"] * 9, 2: ["raise"] * 9})
     assert refusal(*flaky.command) and flaky.outcomes() == [WHOLE[0], (1, None), (2, None)]
     assert refusal(*flaky.command) and flaky.outcomes()[3:] == WHOLE[3:]

@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from experiments.files import digest
-from experiments.runs import Run, label
+from experiments.runs import Run
+from experiments.settings import label
 from octap.formats import write_json, write_lines
 
 
@@ -81,6 +82,6 @@ def write_episodes(folder, wins, episodes=100, evaluation=None, **changes):
 
 
 def write_study(folder, varies, arms, pairs=None, name="a study"):
-    usual = {"benchmark": "b", "splits": None}
+    usual = {"benchmark": "b", "splits": None, "evaluation": {}}
     content = {"name": name, "varies": varies, "arms": [usual | a for a in arms], "pairs": pairs}
     write_json(folder / "study.json", {"format_version": 1, **content})

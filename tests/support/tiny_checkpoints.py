@@ -69,7 +69,7 @@ def write(name, folder):
 
 
 def architecture(name):
-    return deepcopy(OPTIONS.card(name)["architecture"])
+    return deepcopy(OPTIONS.files.card(name)["architecture"])
 
 
 def dump(path, content):

@@ -1,0 +1,55 @@
+"""Reads one `key=value` of a command line."""
+
+from itertools import islice
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Transformer
+from hydra.errors import HydraException
+
+from octap.errors import OctapError, require
+
+MOST_RUNS = 10_000
+
+# Paths and names skip Hydra's grammar, which rejects commas and accents and expands ${…}.
+PATHS = {
+    "out",
+    "run",
+    "study",
+    "image",
+    "data.root",
+    "cache.dir",
+    "eval.python",
+    "eval.root",
+    "eval.seeds_dir",
+    "dump",
+    "backbone.model.path",
+    "backbone.text_model.path",
+}
+
+AS_TYPED = PATHS | {"backbone.name", "query", "token", "host", "train.project"}
+
+FREE_FORM = "backbone.processor."
+
+
+def split_argument(argument: str) -> tuple[str, str]:
+    key, equals, value = argument.partition("=")
+    require(equals, f"'{argument}' is not of the form key=value")
+    return key.lstrip("+"), value
+
+
+def read_values(key: str, value: str, is_list: bool) -> list[str]:
+    """The value, or those of its sweep."""
+    if key in AS_TYPED:
+        return [str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value]
+    whole = f"[{value}]" if is_list and not value.startswith(("[", "null")) else value
+    try:
+        override = OverridesParser.create().parse_override(f"{key}={whole}")
+    except HydraException as error:
+        raise OctapError(f"cannot read the value in '{key}={value}'") from error
+    if not override.is_discrete_sweep():
+        return [whole]
+    swept = islice(override.sweep_iterator(Transformer.encode), MOST_RUNS + 1)
+    values = list(dict.fromkeys(map(str, swept)))
+    require(len(values) <= MOST_RUNS, f"{key} has over {MOST_RUNS:,} values")
+    return values
