@@ -1,24 +1,31 @@
 """`octap collect`: the scripted expert's episodes, as a LeRobot dataset."""
 
-from collections.abc import Iterator
+import shutil
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import asdict
-from itertools import count
+from itertools import batched, count, takewhile
 from pathlib import Path
 
 from envs.benchmark import Installation
-from envs.lerobot_writer import Recording, write_dataset
+from envs.lerobot_writer import EPISODES_PER_FILE, Recording, join_parts, write_part
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
 from experiments.commands import CollectCommand
 from experiments.config import CollectConfig
 from experiments.cores import usable_cores
-from experiments.files import exclusive
+from experiments.files import digest, exclusive
 from experiments.names import chosen
 from experiments.settings import require_same
 from octap.console import progress, say
-from octap.errors import OctapError, require
-from octap.formats import staged, write_json
+from octap.errors import OctapError, naming, require
+from octap.formats import read_lines, staged, write_json, write_lines
+
+SCENES = "scenes.jsonl"  # in a part
+
+type Scene = tuple[str, int]  # its task and number
 
 
 def collect(command: CollectCommand) -> None:
@@ -44,36 +51,59 @@ def collect(command: CollectCommand) -> None:
         )
         embodiment = benchmark.embodiment(config.image_size)
         processes = config.workers or min(usable_cores(), 8)
+        begun = out.with_name(f".{out.name}.begun")
         with (
             start_workers(benchmark.simulator(embodiment, Installation()), processes) as workers,
+            naming(f"cannot write {out}", (OSError,)),
             staged(out) as draft,
+            closing(_parts(benchmark, tasks, config, workers, begun / digest(recipe))) as parts,
         ):
-            write_dataset(
-                draft, _recordings(benchmark, tasks, config, workers), embodiment, benchmark.fps
-            )
+            join_parts(draft, parts, embodiment, benchmark.fps)
             write_json(draft / RECIPE, recipe)
+        shutil.rmtree(begun)
     say(f"Saved {len(tasks) * config.episodes} demonstrations to {out}")
 
 
-def _recordings(
-    benchmark: Tabletop, tasks: list[str], config: CollectConfig, workers: list[Worker]
-) -> Iterator[Recording]:
-    """The expert's successes, in an order that does not depend on the number of workers."""
-    wanted = dict.fromkeys(tasks, config.episodes)
+def _parts(
+    benchmark: Tabletop, tasks: list[str], config: CollectConfig, workers: list[Worker], home: Path
+) -> Generator[Path]:
+    """Those that an interrupted collection left in `home`, and then new ones."""
+    kept = list(takewhile(Path.exists, (home / str(number) for number in count())))
+    done = [(row["task"], row["index"]) for part in kept for row in read_lines(part / SCENES)]
+    if done:
+        say(f"Resuming after {len(done)} demonstrations.")
+    yield from kept
+    with progress("Collecting", len(tasks) * config.episodes, len(done)) as bar:
+        played = bar.track(_successes(benchmark, tasks, config, workers, done))
+        for number, group in enumerate(batched(played, EPISODES_PER_FILE), len(kept)):
+            with staged(home / str(number)) as draft:
+                write_part(draft, [recording for _, recording in group], benchmark.fps)
+                write_lines(draft / SCENES, [{"task": t, "index": i} for (t, i), _ in group])
+            yield home / str(number)
+
+
+def _successes(
+    benchmark: Tabletop,
+    tasks: list[str],
+    config: CollectConfig,
+    workers: list[Worker],
+    done: list[Scene],
+) -> Iterator[tuple[Scene, Recording]]:
+    """The expert's after `done`, in an order that does not depend on the number of workers."""
+    wanted = Counter(dict.fromkeys(tasks, config.episodes)) - Counter(task for task, _ in done)
+    order = ((task, index) for index in count() for task in tasks)
+    if done:
+        next(scene for scene in order if scene == done[-1])
     scenes = (
         asdict(benchmark.demonstration_episode(task, index, config.seed, config.randomised))
-        for index in count()
-        for task in tasks
+        for task, index in order
         if wanted[task]
     )
-    with progress("Collecting", len(tasks) * config.episodes) as bar:
-        for episode, played in call_each(workers, "demonstrate", scenes):
-            require(episode["index"] < 2 * config.episodes + 100, "the expert fails on most scenes")
-            if played["success"] and wanted[episode["task"]]:
-                wanted[episode["task"]] -= 1
-                yield Recording(
-                    played["images"], played["state"], played["actions"], episode["instruction"]
-                )
-                bar.advance()
-            if not any(wanted.values()):
-                return
+    answers = call_each(workers, "demonstrate", scenes)
+    while wanted.total():
+        episode, played = next(answers)
+        require(episode["index"] < 2 * config.episodes + 100, "the expert fails on most scenes")
+        if played["success"] and wanted[episode["task"]]:
+            wanted[episode["task"]] -= 1
+            rows = played["images"], played["state"], played["actions"]
+            yield (episode["task"], episode["index"]), Recording(*rows, episode["instruction"])

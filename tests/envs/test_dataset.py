@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from envs.benchmark import Installation
 from envs.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
+from experiments import collect
+from experiments.cli import main
 from experiments.dataset import Dataset
 from experiments.files import digest_files
 from octap import OctapError
@@ -42,6 +45,27 @@ def test_the_fiftieth_episode_holds_the_simulators_exact_pixels(dataset):
 
 def test_any_number_of_workers_collects_the_same_bytes(dataset, octap, tmp_path):
     octap("collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=3")
+    first, again = (LeRobotDemonstrations(root).files() for root in (dataset, tmp_path / "again"))
+    assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
+
+
+@pytest.mark.parametrize("part", [0, 1])
+def test_an_interrupted_collection_carries_on_to_the_same_bytes(
+    part, dataset, octap, tmp_path, monkeypatch
+):
+    command = ["collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=1"]
+    written, write_part = [], collect.write_part
+
+    def until_ctrl_c(draft, parts, *_):
+        list(islice(parts, part + 1))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(collect, "join_parts", until_ctrl_c)
+        assert main(command) == 130 and not (tmp_path / "again").exists()
+    monkeypatch.setattr(collect, "write_part", lambda *a: written.extend(a[1]) or write_part(*a))
+    octap(*command)
+    assert len(written) == (2, 0)[part] and not any(tmp_path.glob(".*/"))
     first, again = (LeRobotDemonstrations(root).files() for root in (dataset, tmp_path / "again"))
     assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
 
