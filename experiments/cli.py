@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from experiments.commands import COMMANDS
 from experiments.names import require_known
-from experiments.stopping import Stopped, stop_with_launcher
+from experiments.stopping import STOPPED, Stopped, ending_at_once_in_imports, stop_with_launcher
 from octap.errors import OctapError, require
 
 if TYPE_CHECKING:
@@ -21,12 +21,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     stop_with_launcher()
     try:
-        _dispatch(argv)
+        with ending_at_once_in_imports():
+            _dispatch(argv)
     except (OctapError, OSError) as error:
         print(f"octap: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
-        print("octap: stopped. Run the same command to carry on.", file=sys.stderr)
+        print(STOPPED, file=sys.stderr)
         return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
 

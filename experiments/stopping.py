@@ -2,14 +2,18 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from traceback import walk_stack
 from types import FrameType
 
 REQUEUE = signal.SIGUSR2  # what submitit asks Slurm to send before a job's time is up
 STOPS = (signal.SIGINT, signal.SIGTERM, REQUEUE)
 TETHERED = "OCTAP_TETHERED"  # set by a launcher that holds the other end of standard input
+STOPPED = "octap: stopped. Run the same command to carry on."
+IMPORTING = "<frozen importlib._bootstrap>"
 
 
 class Stopped(KeyboardInterrupt):
@@ -39,6 +43,22 @@ def interrupted_by_sigterm() -> AbstractContextManager[None]:
         raise Stopped(number)
 
     return _handling([signal.SIGTERM], stop)
+
+
+def ending_at_once_in_imports() -> AbstractContextManager[None]:
+    """Libraries swallow a Ctrl-C that reaches them as they load, and are then half made.
+
+    Whatever Octap writes survives a kill, so nothing is lost by not unwinding.
+    """
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        if any(each.f_code.co_filename == IMPORTING for each, _ in walk_stack(frame)):
+            print(STOPPED, file=sys.stderr, flush=True)
+            os._exit(128 + number)
+        raise KeyboardInterrupt
+
+    ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN  # as in a script's background job
+    return _handling([] if ignored else [signal.SIGINT], stop)
 
 
 def ignore_stops(_worker: int) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -78,6 +79,28 @@ def test_a_mistake_is_found_before_torch_is_imported():
         "import sys, experiments.cli as c; c.main(['demo', 'x=1']); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_library_cannot_swallow_ctrl_c_as_it_loads(tmp_path):
+    (tmp_path / "greedy.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(2)\nexcept BaseException:\n    pass\n"
+    )
+    code = (
+        "import signal, experiments.cli as c; signal.signal(2, signal.default_int_handler); "
+        "c._dispatch = lambda _: __import__('greedy'); c.main([])"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert ended.returncode == 130 and ended.stderr.startswith(b"octap: stopped.")
+
+
+def test_the_version_is_printed(octap, capsys):
+    octap("--version")
+    assert capsys.readouterr().out == f"octap {version('octap')}\n"
+
+
+def test_a_command_takes_no_option_that_it_never_reads(refusal):
+    assert "unknown option 'eval.episodes'" in refusal("doctor", "eval.episodes=3")
+    assert "unknown option 'eval.control'" in refusal("bench", "eval.control=blank_image")
 
 
 def test_changes_do_not_depend_on_spelling():
