@@ -1,5 +1,6 @@
 """Where each version of the LeRobot format keeps an episode."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Layout(NamedTuple):
 def read_layout(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     version = info["codebase_version"]
     require(version in READERS, f"it is LeRobot {version}, and Octap reads {', '.join(READERS)}")
+    _require_kinds(info, {"total_episodes": int}, "info.json")
     layout = READERS[version](root, info, videos)
     listed, total = len(layout.episodes), info["total_episodes"]
     require(listed or total, "it has no episodes")
@@ -44,8 +46,9 @@ def read_layout(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
 
 def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     files = ["meta/tasks.jsonl", "meta/episodes.jsonl"]
-    tasks = _lines(root, files[0], ("task_index", "task"))
-    listed = _lines(root, files[1], ("episode_index", "length"))
+    tasks = _lines(root, files[0], {"task_index": int, "task": str})
+    listed = _lines(root, files[1], {"episode_index": int, "length": int})
+    _require_kinds(info, {"chunks_size": int}, "info.json")
     episodes = []
     for row in listed:
         number = row["episode_index"]
@@ -53,16 +56,28 @@ def _version_2(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
         own = {key: Clip(info["video_path"].format(video_key=key, **place)) for key in videos}
         table = info["data_path"].format(**place)
         episodes.append(Entry(number, row["length"], table, own, row.get("remarks")))
-    return Layout(episodes, {row["task_index"]: row["task"] for row in tasks}, files)
+    return Layout(episodes, _by_number((row["task_index"], row["task"]) for row in tasks), files)
 
 
-def _lines(root: Path, name: str, keys: tuple[str, ...]) -> list[dict[str, Any]]:
+def _lines(root: Path, name: str, kinds: dict[str, type]) -> list[dict[str, Any]]:
     require((root / name).is_file(), f"{name} is missing")
     rows = read_lines(root / name)
     for number, row in enumerate(rows, 1):
-        whole = isinstance(row, dict) and all(key in row for key in keys)
-        require(whole, f"entry {number} of {name} must have {' and '.join(keys)}")
+        _require_kinds(row, kinds, f"entry {number} of {name}")
     return rows
+
+
+def _require_kinds(row: Any, kinds: dict[str, type], where: str) -> None:
+    for key, kind in kinds.items():
+        fits = isinstance(row, dict) and isinstance(row.get(key), kind)
+        require(fits, f"{where} must have {key}, as {'text' if kind is str else 'a whole number'}")
+
+
+def _by_number(tasks: Iterable[tuple[int, str]]) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for number, text in tasks:
+        require(found.setdefault(number, text) == text, f"it gives task {number} two instructions")
+    return found
 
 
 def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
@@ -76,9 +91,10 @@ def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
             episodes.append(
                 Entry(row["episode_index"], row["length"], table, own, row.get("remarks"))
             )
+    require((root / "meta/tasks.parquet").is_file(), "meta/tasks.parquet is missing")
     tasks = pq.read_table(root / "meta/tasks.parquet").to_pydict()
     texts = tasks.get("task") or tasks["__index_level_0__"]  # early writers left it unnamed
-    by_number = dict(zip(tasks["task_index"], texts, strict=True))
+    by_number = _by_number(zip(tasks["task_index"], texts, strict=True))
     return Layout(episodes, by_number, ["meta/tasks.parquet", *lists])
 
 

@@ -16,7 +16,15 @@ from octap.formats import read_json
 
 STATE, ACTION, CAMERA = "observation.state", "action", "observation.images."
 DESCRIPTION = "annotation.human.action.task_description"
-FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException)
+FAULTS = (
+    OSError,
+    ValueError,
+    ArithmeticError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    pa.ArrowException,
+)
 
 
 def find_datasets(root: Path) -> list[Path]:

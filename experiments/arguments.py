@@ -40,6 +40,8 @@ def split_argument(argument: str) -> tuple[str, str]:
 
 def read_values(key: str, value: str, is_list: bool) -> list[str]:
     """The value, or those of its sweep."""
+    if key in PATHS and value == "null":  # as `--help` and YAML spell no path
+        return [""]
     if key in AS_TYPED:
         return [str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value]
     whole = f"[{value}]" if is_list and not value.startswith(("[", "null")) else value

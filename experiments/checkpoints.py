@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -58,8 +57,8 @@ def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ra
             staged(run / FOLDER / f"{position.update:09d}") as draft,
         ):
             write_json(draft / POSITION, {"format_version": FORMAT_VERSION, **asdict(position)})
-            save_file(weights, draft / WEIGHTS)
-            save_file(moments, draft / MOMENTS)
+            storage.write_tensors(draft / WEIGHTS, weights)
+            storage.write_tensors(draft / MOMENTS, moments)
         for folder in older:
             shutil.rmtree(folder)
 

@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 from experiments.names import require_known
 from octap.errors import require
 
+MOST_EPISODES = 100_000  # of a task; their list is made before any is played
 CONTROLS = ("none", "blank_image", "wrong_instruction")
 
 
@@ -138,6 +139,9 @@ class EvalConfig:
 
     def __post_init__(self) -> None:
         require_at_least("eval.", self, episodes=1, seed=0, videos=0, workers=1)
+        require(
+            (self.episodes or 1) <= MOST_EPISODES, f"eval.episodes may be {MOST_EPISODES:,} at most"
+        )
         require_known("eval.control", self.control, CONTROLS)
         require_at_least("eval.", self, execute=1, step_limit=1, timeout=1)
         require(

@@ -11,6 +11,7 @@ from experiments.config import CacheConfig, TrainConfig
 from experiments.files import digest
 from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
+from experiments.runs import Run
 from octap.console import progress, say
 from octap.errors import naming, require
 from policy.embodiments import Embodiment, build_embodiment
@@ -44,8 +45,14 @@ class Dataset:
         ]
         new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
         with progress("Indexing", new) as bar:
-            # Of the contents, so that the dataset may move.
-            self.digest = digest([d for index in self.indexes for d in index.open(workers, bar)])
+            pairs = [pair for index in self.indexes for pair in index.open(workers, bar)]
+        # Of the contents, so that the dataset may move.
+        self.digest, self._of_bytes = map(digest, zip(*pairs, strict=True))
+
+    def digest_for(self, run: Run | None) -> str:
+        """A run from before 0.3.0 knows a dataset by its exact bytes."""
+        exact = run and run.contents["data.root"] == self._of_bytes
+        return self._of_bytes if exact else self.digest
 
     def parts(self, percent: int = 100, held_out: bool = False) -> list[Part]:
         return [

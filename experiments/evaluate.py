@@ -11,9 +11,10 @@ from experiments.closed_loop import closed_loop
 from experiments.commands import EvalCommand
 from experiments.evaluation import Evaluation
 from experiments.held_out import held_out_error
+from experiments.identity import require_unchanged
 from experiments.ranks import Ranks
 from experiments.records import FORMAT_VERSION, Record
-from experiments.runs import digest_policy, finished_runs
+from experiments.runs import finished_runs
 from octap.console import Row, print_table
 from octap.errors import OctapError, require, require_no_failures
 
@@ -54,10 +55,7 @@ def evaluate_run(
     """A row for each split, and the records of episodes that could not be played."""
     evaluation, policy = Evaluation(command, changes), Path(command.run, "policy")
     run, benchmark = evaluation.run, evaluation.benchmark
-    require(
-        digest_policy(policy) == run.policy,
-        f"{policy} was changed after training, and is no longer this run's",
-    )
+    require_unchanged(policy, run)
     command = replace(command, eval=evaluation.config)
     dtype = hardware.pick_dtype(command.eval.precision, hardware.pick_device(command.device))
     identity = {

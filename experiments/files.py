@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -14,6 +15,8 @@ from xxhash import xxh3_128
 
 from octap.errors import OctapError
 
+ENDINGS = {".json": b"", ".jsonl": b"\n"}
+
 
 def digest(value: Any) -> str:
     """Of anything that JSON can hold."""
@@ -23,6 +26,15 @@ def digest(value: Any) -> str:
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, xxh3_128).hexdigest()
+
+
+def digest_saved(path: Path) -> str:
+    """As `digest_file`, but of JSON as programs write it, whatever an editor did to its lines."""
+    if path.suffix not in ENDINGS:
+        return digest_file(path)
+    lines = path.read_bytes().removeprefix(BOM_UTF8).splitlines()
+    clean = b"\n".join(line for line in lines if line.strip()) + ENDINGS[path.suffix]
+    return xxh3_128(clean).hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:

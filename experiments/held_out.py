@@ -36,10 +36,15 @@ def held_out_error(
     dataset = Dataset(benchmark, root, command.cache.root, config.workers or 0)
     trained = Samples(dataset.parts(run.settings.get("data.percent", 100)), dataset.embodiment, 1)
     require(
-        (dataset.digest, trained.choice) == (run.contents["data.root"], run.contents["episodes"]),
+        (dataset.digest_for(run), trained.choice)
+        == (run.contents["data.root"], run.contents["episodes"]),
         f"{root} is not the dataset that the run trained on, or its folders were renamed",
     )
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
+    require(
+        policy.embodiment == dataset.embodiment,
+        f"the info.json under {root} has changed: its features have other names, or another order",
+    )
     parts = dataset.parts(held_out=True)
     episodes = [(part, int(episode)) for part in parts for episode in part.episodes]
     with progress("Evaluating", len(episodes)) as bar:

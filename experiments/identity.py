@@ -1,4 +1,4 @@
-"""Works out a new run's identity, from its settings and the files that they lead to."""
+"""A run's identity, from its settings and the files that they lead to."""
 
 from copy import deepcopy
 from dataclasses import asdict
@@ -11,12 +11,13 @@ import torch
 from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
-from envs.benchmark import Provenance
 from experiments.commands import TrainCommand
 from experiments.dataset import Dataset, Samples
 from experiments.files import digest_files
-from experiments.runs import Run
+from experiments.runs import Run, digest_policy
 from experiments.settings import bearing, label
+from octap.errors import require
+from policy.storage import read_description
 
 LIBRARIES = (
     "octap",
@@ -44,10 +45,22 @@ def digest_backbone(backbone: BackboneConfig) -> str:
     )
 
 
+def require_unchanged(policy: Path, run: Run) -> None:
+    """That a policy's folder is as its run left it, with any backbone that was copied in."""
+    same = digest_policy(policy) == run.policy
+    if same and run.has_own_files:
+        same = digest_backbone(read_description(policy)[0]) == run.contents["backbone"]
+    require(same, f"{policy} was changed after training, and is no longer this run's")
+
+
 def digest_contents(
-    command: TrainCommand, data: Dataset, samples: Samples, backbone: BackboneConfig
+    command: TrainCommand,
+    data: Dataset,
+    samples: Samples,
+    backbone: BackboneConfig,
+    earlier: Run | None,
 ) -> dict[str, str]:
-    contents = {"data.root": data.digest, "backbone": digest_backbone(backbone)}
+    contents = {"data.root": data.digest_for(earlier), "backbone": digest_backbone(backbone)}
     if command.data.percent < 100 or data.benchmark.holdout:
         contents["episodes"] = samples.choice  # which follows from the folders' names
     return contents
@@ -58,7 +71,7 @@ def describe(
     changes: dict[str, Any],
     backbone: BackboneConfig,
     contents: dict[str, str],
-    provenance: Provenance,
+    data: Dataset,
     dtype: torch.dtype,
 ) -> Run:
     # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
@@ -69,8 +82,9 @@ def describe(
         variant=label(named | {"data": contents["data.root"][:8]}),
         precision=precision_name(dtype),
         revisions={role: source.revision for role, source in backbone.sources().items()},
-        tasks=provenance.tasks,
-        randomised=provenance.randomised,
+        tasks=data.provenance.tasks,
+        randomised=data.provenance.randomised,
+        embodiment=data.embodiment.describe(),
         data_root=str(Path(command.data.root).resolve()),
         versions={name: version(name) for name in LIBRARIES},
     )

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from envs import lerobot_layout, parquet, video
 from envs.demonstrations import Demonstrations
-from experiments.files import digest, digest_code, digest_file
+from experiments.files import ENDINGS, digest, digest_code, digest_file, digest_saved
 from experiments.loading import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require
@@ -54,8 +54,8 @@ class Index:
         self.code = digest_code(*ours, lerobot_layout, parquet, video, Index, Moments)
         self.folder = self.cache / "index" / self._key()
 
-    def open(self, workers: int, bar: Progress) -> list[str]:
-        """Builds the entry if need be. Returns the digest of each of the folder's files."""
+    def open(self, workers: int, bar: Progress) -> list[list[str]]:
+        """Builds the entry if need be. Returns each file's `digest_saved` and `digest_file`."""
         if not self.folder.exists():
             with FileLock(self.folder.with_suffix(".lock")):
                 if not self.folder.exists():
@@ -133,9 +133,14 @@ class Index:
                 bar.advance(len(group))
         for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
             np.save(draft / f"{name}.npy", np.array(values))
-        digests = [digest_file(path) for path in self.demonstrations.files()]
+        digests = list(map(_digests, self.demonstrations.files()))
         sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
         write_json(draft / "index.json", {"digests": digests, "wordiest": wordiest, "sizes": sizes})
+
+
+def _digests(path: Path) -> list[str]:
+    saved = digest_saved(path)
+    return [saved, digest_file(path) if path.suffix in ENDINGS else saved]
 
 
 def _scan(

@@ -14,7 +14,6 @@ from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from experiments.arguments import AS_TYPED, FREE_FORM, MOST_RUNS, read_values, split_argument
 from experiments.commands import COMMANDS
@@ -75,12 +74,12 @@ class Options:
         self,
         arguments: Sequence[str],
         multirun: bool = False,
-        hint: str = "add -m to sweep over several values",
+        hint: str = "add -m to sweep over them",
     ) -> list[Job]:
         """One job, or with `multirun` one for each combination, each in a folder of its own."""
         choices = dict(self._read(argument) for argument in arguments)
         swept = [key for key, values in choices.items() if len(values) > 1]
-        require(multirun or not swept, f"{' and '.join(swept)}: {hint}")
+        require(multirun or not swept, f"several values for {' and '.join(swept)}: {hint}")
         count = prod(map(len, choices.values()))
         require(count <= MOST_RUNS, f"that is {count:,} runs, and a sweep may have {MOST_RUNS:,}")
         jobs = []
@@ -115,7 +114,7 @@ class Options:
             require_known("option", key, [*self.groups, *self.types])
         values = read_values(key, value, get_origin(self.types.get(key)) is list)
         for name in values if key in self.groups else ():
-            require_known(key, name, self.groups[key])
+            self.files.find(key, name)
         return key, values
 
     def _job(self, given: dict[str, str]) -> Job:
@@ -173,7 +172,15 @@ class Options:
                 groups = dict(tree.hydra.runtime.choices)
             own = DictConfig({key: tree[key] for key in tree if key != "hydra"})
             config = OmegaConf.to_object(OmegaConf.merge(self.schema, own))
-        except (HydraException, OmegaConfBaseException, YAMLError) as error:
-            lines = [str(e).splitlines()[0] for e in (error, error.__cause__) if e and str(e)]
-            raise OctapError(": ".join(dict.fromkeys(lines))) from error
+        except (HydraException, OmegaConfBaseException, RecursionError, ValueError) as error:
+            raise OctapError(_reason(error)) from error
         return config, groups
+
+
+def _reason(error: BaseException) -> str:
+    """Hydra's account in one line, less its search path and the names of our classes."""
+    told = (
+        str(each).partition("Config search path")[0] for each in (error, error.__cause__) if each
+    )
+    lines = (line.strip(" :") for text in told for line in text.splitlines())
+    return ": ".join(dict.fromkeys(line for line in lines if line and "_type=" not in line))

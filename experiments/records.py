@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from experiments.files import find_files
 from octap.errors import OctapError
 from octap.formats import stream_lines
 
@@ -26,6 +27,12 @@ REQUIRED: dict[str, tuple[type, ...]] = {
 }
 
 
+def find_records(folder: Path) -> list[Path]:
+    """A LeRobot dataset has a file of the same name, beside its `info.json`."""
+    found = find_files(folder, RECORDS)
+    return [f for f in found if not (f.parent.name == "meta" and (f.parent / "info.json").exists())]
+
+
 def read_records(path: Path) -> list[Record]:
     return list(stream_records(path)) if path.exists() else []
 
@@ -41,8 +48,12 @@ def stream_records(path: Path) -> Iterator[Record]:
 def _problem(record: Any) -> str | None:
     if not isinstance(record, dict):
         return "is not a JSON object"
-    if record.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
+    if not isinstance(version := record.get("format_version", 1), int | float):
+        return "needs 'format_version' to be a number"
+    if version not in range(1, FORMAT_VERSION + 1):
         return "was written by a newer Octap; upgrade to open it"
+    if (error := record.get("error")) != error:
+        return "has NaN as its 'error'; write null where there was none"
     for key, kinds in REQUIRED.items():
         if not isinstance(record.get(key), kinds) and not (
             key == "success" and record.get("error")

@@ -1,7 +1,7 @@
 """A run's identity: the settings that bear on its result, kept in `run.json`."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,6 +50,13 @@ class Run:
     versions: dict[str, str]
     policy: str | None = None  # the digest of the finished policy
     data_root: str | None = None  # where the dataset was
+    # With the order of the dataset's columns, which no digest covers.
+    embodiment: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_own_files(self) -> bool:
+        """Whether some of its backbone came from a folder, which unlike a hub commit can change."""
+        return None in self.revisions.values()
 
     @property
     def provenance(self) -> Provenance:

@@ -45,8 +45,8 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         data, samples = read_data(command)
         ranks.wait()
         backbone = ranks.first(lambda: pinned(command.backbone, earlier))
-        contents = digest_contents(command, data, samples, backbone)
-        run = describe(command, changes, backbone, contents, data.provenance, dtype)
+        contents = digest_contents(command, data, samples, backbone, earlier)
+        run = describe(command, changes, backbone, contents, data, dtype)
         if ranks.first(lambda: _is_finished(command, run)):
             return
         policy = new_policy(command, backbone, samples).place(device, dtype)
@@ -121,6 +121,7 @@ def _is_finished(command: TrainCommand, run: Run) -> bool:
             return True
         was, now = ({"train.precision": each.precision} for each in (earlier, run))
         require_same(out, was, now)
+        require_same(out, earlier.embodiment or run.embodiment, run.embodiment)
     return False
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from octap.errors import OctapError, naming, require
 
+NOT_UTF_8 = "not UTF-8; save the file in that encoding"
+
 
 def read_json(path: Path) -> dict[str, Any]:
     with naming(f"cannot read {path}", (OSError, ValueError)):
@@ -51,13 +53,25 @@ def write_json(path: Path, content: Any) -> None:
 def stream_lines(path: Path) -> Iterator[Any]:
     """A JSON-lines file, less a last line that a kill cut off."""
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(file, 1):
+        for number, marked in enumerate(file, 1):
+            line = marked.lstrip("\ufeff")  # joined files keep their marks
             try:
-                line.encode()  # fails on what was not UTF-8
-                yield json.loads(line.lstrip("\ufeff"))  # joined files keep their marks
+                line.encode()
+                yield json.loads(line)
             except ValueError as error:
-                if line.endswith("\n") and line.strip().strip("\ufeff"):
-                    raise OctapError(f"{path}, line {number} is not JSON: {error}") from error
+                if line.strip() and not _is_cut_off(line):
+                    fault = NOT_UTF_8 if isinstance(error, UnicodeError) else f"not JSON: {error}"
+                    raise OctapError(f"{path}, line {number} is {fault}") from error
+
+
+def _is_cut_off(line: str) -> bool:
+    """Whether it is the start of one object. Several on a line, or a faulty one, are not."""
+    try:
+        json.JSONDecoder().raw_decode(line)
+    except json.JSONDecodeError as error:
+        unclosed = error.msg.startswith("Unterminated") or "}" not in line[error.pos :]
+        return unclosed and line.startswith("{") and not line.endswith("\n")
+    return False
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from backbones import hardware
@@ -78,7 +77,7 @@ class Policy(nn.Module):
         """Writes a new folder that `load` opens. A sharded policy is given its whole `weights`."""
         folder.mkdir()
         storage.write_description(folder, self.backbone.config, self.head.config, self.embodiment)
-        save_file(weights or self.own_weights(), folder / WEIGHTS)
+        storage.write_tensors(folder / WEIGHTS, weights or self.own_weights())
 
     def own_weights(self) -> dict[str, Tensor]:
         state = self.state_dict()

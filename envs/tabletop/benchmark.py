@@ -22,6 +22,10 @@ from octap.formats import read_json
 
 STEP_LIMITS = {"lift": 48, "place": 96}  # three times what the expert takes
 RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
+RECIPE_KINDS = {
+    "tasks": list, "episodes": int, "randomised": bool, "image_size": int, "seed": int,
+    "version": int,
+}  # fmt: skip
 
 
 @dataclass
@@ -52,8 +56,9 @@ class Tabletop(SimulatedBenchmark):
         )
         content = read_json(root / RECIPE)
         with naming(f"{root / RECIPE} is damaged", (KeyError,)):
-            keys = ("tasks", "episodes", "randomised", "image_size", "seed", "version")
-            return {key: content[key] for key in keys}
+            for key, kind in RECIPE_KINDS.items():
+                require(isinstance(content[key], kind), f"its '{key}' is of the wrong type")
+        return {key: content[key] for key in RECIPE_KINDS}
 
     def training_data(self, root: Path) -> TrainingData:
         recipe = self.recipe(root)

@@ -18,7 +18,7 @@ VIEW = "video.ego_view_bg_crop_pad_res256_freq20"
 
 
 def eval_gr1(command: BenchCommand) -> Measured:
-    if command.eval.python is None:
+    if not command.eval.python:
         raise NotMeasured("name the GR1 simulator's interpreter with eval.python=PATH")
     benchmark, place = RobocasaGr1(), installation(command.eval)
     embodiment, episode = benchmark.trial(place)

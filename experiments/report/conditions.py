@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
+from unicodedata import normalize
 
 from experiments.records import Record
 
 IN_DISTRIBUTION = "in_distribution"
 SPLIT_ORDER = (IN_DISTRIBUTION, "clean2random")  # then the rest by name
 PERCENT = "data.percent"
+
+
+@cache
+def plain(name: str) -> str:
+    """Names that look the same are one name."""
+    return normalize("NFC", name).strip()
 
 
 class Condition(NamedTuple):
@@ -18,7 +26,7 @@ class Condition(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Condition":
-        return cls(record["benchmark"], record["backbone"], record["variant"])
+        return cls(*(plain(record[key]) for key in cls._fields))
 
     @property
     def name(self) -> str:

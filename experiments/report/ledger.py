@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from experiments.records import Record
-from experiments.report.conditions import Condition, listing, split_order
+from experiments.report.conditions import Condition, listing, plain, split_order
 from experiments.report.scores import Origin, Score, conflict
 from experiments.report.statistics import Sample
 
@@ -46,11 +46,11 @@ class Ledger:
         for record in records:
             error = record.get("error")
             if (context := [error, *map(record.get, CONTEXT)]) != last:
-                last, tally = context, self.tallies[Condition.of(record), record["split"]]
+                last, tally = context, self.tallies[Condition.of(record), plain(record["split"])]
                 tally.origin.admit(record, file)
                 tally.planned = max(tally.planned, record.get("planned") or 0)
                 tasks = tally.outcomes.setdefault(record["seed"], defaultdict(dict))
-            episodes, number = tasks[record["task"]], record["episode"]
+            episodes, number = tasks[plain(record["task"])], record["episode"]
             if error:  # another attempt may have played it
                 episodes.setdefault(number, None)
             elif episodes.get(number) is None:

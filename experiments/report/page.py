@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from experiments.names import require_known
 from experiments.report import figures, markup, output
 from experiments.report.analysis import Analysis, analyse
+from experiments.report.conditions import plain
 from experiments.report.gallery import plates
 from experiments.report.results import Results
 from experiments.report.sections import Row, arrange
@@ -45,6 +46,7 @@ def report(folder: Path, reference: str | None = None) -> None:
         raise
     sections = arrange(results)
     if reference is not None:
+        reference = plain(reference)
         rows = [row for each in sections for row in each.rows if row.arm or not results.study]
         require_known("reference", reference, sorted({row.condition.backbone for row in rows}))
     analyses = [analyse(section, results.study, reference) for section in sections]

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from experiments.files import find_files
-from experiments.records import HELD_OUT, RECORDS, stream_records
-from experiments.report.conditions import Condition
+from experiments.records import HELD_OUT, find_records, stream_records
+from experiments.report.conditions import Condition, plain
 from experiments.report.held_out import held_out_scores
 from experiments.report.ledger import Ledger
 from experiments.report.scores import Score
@@ -29,7 +29,7 @@ class Results:
     @classmethod
     def read(cls, folder: Path) -> "Results":
         study, ledger, reel = read_study(folder), Ledger(), Reel()
-        for file in find_files(folder, RECORDS):
+        for file in find_records(folder):
             ledger.add(reel.watch(stream_records(file), file), file)
         successes, errors = ledger.scores(), held_out_scores(find_files(folder, HELD_OUT))
         require(
@@ -66,4 +66,5 @@ class Results:
 
 
 def trained(run: Run) -> Condition:
-    return Condition(run.settings["benchmark.name"], run.settings["backbone.name"], run.variant)
+    names = run.settings["benchmark.name"], run.settings["backbone.name"], run.variant
+    return Condition(*map(plain, names))

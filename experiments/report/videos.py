@@ -8,7 +8,7 @@ from pathlib import Path
 
 from experiments.files import digest
 from experiments.records import Record
-from experiments.report.conditions import Condition
+from experiments.report.conditions import Condition, plain
 
 TASKS = 2  # shown of each condition, split and outcome: a browser cannot hold thousands of videos
 
@@ -43,7 +43,7 @@ class Reel:
         return list(self.found.get((condition, split, success), {}).values())
 
     def _offer(self, record: Record, folder: Path) -> None:
-        kept = self.found[Condition.of(record), record["split"], bool(record["success"])]
+        kept = self.found[Condition.of(record), plain(record["split"]), bool(record["success"])]
         if len(kept) < TASKS and record["task"] not in kept:
             video = (folder / str(record["video"])).resolve()
             # Records may come from elsewhere, and must not pull other files into a shared page.

@@ -2,16 +2,22 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from experiments.evaluation import Evaluation
 from experiments.files import digest
 from experiments.runs import Run, earlier_run
 from experiments.study.design import Arm, StudyRun
 
+if TYPE_CHECKING:  # it imports torch, which a new study does not need
+    from experiments.dataset import Dataset
+
 
 class Audit:
     def __init__(self) -> None:
-        self.digests: dict[str, str] = {}  # many runs share a dataset or a backbone
+        # Many runs share a dataset or a backbone.
+        self.datasets: dict[str, Dataset] = {}
+        self.digests: dict[str, str] = {}
 
     def steps(self, run: StudyRun) -> list[list[str]]:
         """The commands left to run. Other settings, data or weights are refused."""
@@ -33,10 +39,10 @@ class Audit:
 
         config, found = arm.train.config, {}
         if arm.root.is_dir():
-            if (key := digest([asdict(config.benchmark), str(arm.root)])) not in self.digests:
-                self.digests[key] = read_data(config)[0].digest
-            found["data.root"] = self.digests[key]
-        if None in earlier.revisions.values():
+            if (key := digest([asdict(config.benchmark), str(arm.root)])) not in self.datasets:
+                self.datasets[key] = read_data(config)[0]
+            found["data.root"] = self.datasets[key].digest_for(earlier)
+        if earlier.has_own_files:
             backbone = pinned(config.backbone, earlier)
             if (key := repr(backbone.sources())) not in self.digests:
                 self.digests[key] = digest_backbone(backbone)

@@ -72,7 +72,7 @@ class Design:
         self.options = {name: Options(name, config_dir) for name in ("collect", "train", "eval")}
         lists = {key: getattr(command, key) for key in ("backbones", "seeds", "reference")}
         self.files = self.options["train"].files
-        path = find_study(command.study, self.files.named("study"))
+        path = find_study(command.study, self.files)
         self.file = read_study(path, {key: value for key, value in lists.items() if value})
         self.out = Path(command.out or f"runs/{self.file.name}")
         given = dict(map(split_argument, arguments))

@@ -1,11 +1,14 @@
 """Reads a study file. Values stay text, and mean what they would on the command line."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from experiments.arguments import FREE_FORM
+from experiments.groups import GroupFiles
 from experiments.names import require_known
 from octap.errors import naming, require
 
@@ -40,19 +43,17 @@ class StudyFile:
 
 class _Loader(yaml.BaseLoader):  # type: ignore[misc]
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for key in keys:
-            require(keys.count(key) == 1, f"'{key}' is given twice")  # YAML would keep the last
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            require(count == 1, f"'{key}' is given twice")  # YAML would keep the last
         return super().construct_mapping(node, deep)
 
 
-def find_study(name: str, files: dict[str, Path]) -> Path:
+def find_study(name: str, files: GroupFiles) -> Path:
     """A file, or the name of one in a `study` group."""
     if Path(name).is_file():
         return Path(name)
     require(Path(name).stem == name, f"there is no study file at {name}")
-    require_known("study", name, files)
-    return files[name]
+    return files.find("study", name)
 
 
 def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
@@ -138,9 +139,11 @@ def _settings(tree: Any, prefix: str = "") -> Settings:
         if isinstance(value, dict):
             found = _settings(value, f"{prefix}{key}.")
         elif isinstance(value, list):
-            found = {prefix + key: f"[{','.join(map(repr, value))}]"}
+            # A processor's settings have no schema to turn text back into numbers.
+            spell = str if (prefix + key).startswith(FREE_FORM) else repr
+            found = {prefix + key: f"[{','.join(map(spell, value))}]"}
         else:
-            found = {prefix + key: value}
+            found = {prefix + key: "null" if value == "~" else value}
         _distinct([*flat, *found], "settings")
         flat |= found
     return flat

@@ -2,7 +2,7 @@
 
 from experiments.files import find_files
 from experiments.launch.task import Task
-from experiments.records import HELD_OUT, RECORDS
+from experiments.records import HELD_OUT, find_records
 from experiments.study.audit import Audit
 from experiments.study.design import Design
 from experiments.study.manifest import write_manifest
@@ -21,7 +21,7 @@ def run_study(design: Design) -> None:
     write_manifest(design)
     failures = design.launcher.run(tasks, design.out / "logs")
     try:
-        if any(find_files(design.out, name) for name in (RECORDS, HELD_OUT)):
+        if find_records(design.out) or find_files(design.out, HELD_OUT):
             from experiments.report.page import report
 
             report(design.out)

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
+from unicodedata import normalize
 
 import numpy as np
 from PIL import Image
@@ -47,7 +48,7 @@ class Embodiment(ABC):
         require(
             isinstance(text, str) and text.strip(), f"an instruction must be text, not {text!r}"
         )
-        return text
+        return normalize("NFC", text)  # some tokenizers would split an accent from its letter
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}

@@ -13,6 +13,8 @@ SIDE = 256
 ROWS = slice(43, 211)  # between the black bars
 CROP = (159, 243)
 SIZE = 224
+# The model's order. That of a JSON object's keys would not survive a formatter.
+PARTS = ("left_arm", "right_arm", "left_hand", "right_hand", "waist")
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,15 @@ class Gr1(Embodiment):
     kind = "gr1"
     scales_state = False
     width: int
-    groups: dict[str, list[int]]  # the columns that move, in the model's order: start and end
+    groups: dict[str, list[int]]  # each part's columns: start and end
+
+    @property
+    def spans(self) -> list[list[int]]:
+        return [self.groups[part] for part in PARTS]
 
     @property
     def columns(self) -> list[int]:
-        return [column for span in self.groups.values() for column in range(*span)]
+        return [column for span in self.spans for column in range(*span)]
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -41,7 +47,7 @@ class Gr1(Embodiment):
     def state(self, raw: Any) -> np.ndarray:
         """For each group, its sines and then its cosines."""
         angles = vectors(raw, self.width, "a state")
-        parts = [f(angles[..., a:b]) for a, b in self.groups.values() for f in (np.sin, np.cos)]
+        parts = [f(angles[..., a:b]) for a, b in self.spans for f in (np.sin, np.cos)]
         return np.concatenate(parts, axis=-1)
 
     def to_model(self, raw_actions: Any) -> np.ndarray:

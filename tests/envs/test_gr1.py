@@ -168,6 +168,13 @@ def test_actions_are_29_of_the_44_values_and_are_never_clipped():
         ROBOT.to_model(row[MOVING])
 
 
+def test_a_description_with_sorted_keys_drives_the_same_joints():
+    robot = build_embodiment(json.loads(json.dumps(EMBODIMENT, sort_keys=True)))
+    row = np.arange(44, dtype=np.float32)
+    np.testing.assert_array_equal(robot.to_model(row), MOVING)
+    np.testing.assert_array_equal(robot.state(row), ROBOT.state(row))
+
+
 def test_the_state_is_each_groups_sines_and_then_its_cosines():
     row = np.random.default_rng(0).uniform(-3, 3, 44)
     expected = [f(row[c]) for columns in STORED.values() for f in (np.sin, np.cos) for c in columns]

@@ -129,6 +129,28 @@ def test_metadata_as_people_save_it_reads_like_clean(clean, root, tmp_path, save
     for file in (root / "meta").iterdir():
         file.write_bytes(save(file.read_text(encoding="utf-8")).encode())
     np.testing.assert_equal(everything(root, tmp_path), everything(clean, tmp_path))
+    if "\\u00e9" not in save("é"):  # which is another spelling, not an editor's doing
+        assert len({Dataset({"name": "custom"}, r, tmp_path, 0).digest for r in (root, clean)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("tasks.jsonl", '"task_index": 1', '"task_index": 0', "task 0 two instructions"),
+        (
+            "episodes.jsonl",
+            '"episode_index": 0',
+            '"episode_index": 0.0',
+            "episode_index, as a whole",
+        ),
+        ("info.json", '"total_episodes": ', '"total_episodes": "4", "x": ', "total_episodes, as a"),
+    ],
+)
+def test_faulty_metadata_is_named(root, file, old, new, message):
+    path = root / "meta" / file
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(OctapError, match=message):
+        LeRobotDemonstrations(root)
 
 
 def test_remarks_are_the_instruction(root):
@@ -170,7 +192,7 @@ def test_an_episode_can_be_dropped_from_the_list(root):
     assert np.array_equal(stored.trajectory(1).actions, EPISODES[2].actions)
     assert made.numbers_in(stored.images(1, 5)["front"]) == (2, 5)
     listed.write_bytes(listed.read_bytes().replace(b'"length": 12', b'"size": 12'))
-    with pytest.raises(OctapError, match=r"entry 2 of meta/episodes.jsonl must have .* length"):
+    with pytest.raises(OctapError, match=r"entry 2 of meta/episodes.jsonl must have length"):
         LeRobotDemonstrations(root)
 
 

@@ -14,7 +14,9 @@ from PIL import Image
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.batches import Batches
 from experiments.dataset import Dataset, Samples
+from experiments.files import digest_files
 from experiments.options import Options
+from experiments.runs import Run
 from octap import OctapError, Policy
 from octap.formats import read_lines
 
@@ -308,6 +310,30 @@ def test_only_the_runs_own_data_can_score_it(custom_run, root, refusal):
     assert "without a simulator" in refusal("eval", f"run={custom_run}", "eval.episodes=3")
     made.write_table(root, EPISODES[0]._replace(actions=EPISODES[0].actions + 1))
     assert "not the dataset" in refusal("eval", f"run={custom_run}", f"data.root={root}")
+
+
+def test_a_run_that_knew_its_dataset_by_its_bytes_is_still_scored(
+    custom_run, root, score, tmp_path
+):
+    expected, run = score(f"run={custom_run}"), shutil.copytree(custom_run, tmp_path / "run")
+    tasks = root / "meta" / "tasks.jsonl"
+    tasks.write_bytes(tasks.read_bytes().replace(b"\n", b"\r\n"))
+    assert score(f"run={run}", f"data.root={root}") == expected
+    stored = Run.read(run)
+    stored.contents["data.root"] = digest_files(LeRobotDemonstrations(root).files())
+    stored.write(run)
+    assert score(f"run={run}", f"data.root={root}") == expected
+
+
+def test_a_dataset_whose_columns_were_reordered_is_refused(
+    custom, custom_run, root, refusal, tmp_path
+):
+    info = json.loads((root / "meta" / "info.json").read_bytes())
+    info["features"]["action"]["names"] = ["second", "first"]
+    (root / "meta" / "info.json").write_text(json.dumps(info))
+    assert "another order" in refusal("eval", f"run={custom_run}", f"data.root={root}")
+    shutil.rmtree(shutil.copytree(custom_run, tmp_path / "run") / "policy")
+    assert "action_names" in refusal(*custom, f"data.root={root}", f"out={tmp_path / 'run'}")
 
 
 def test_inspect_prints_a_summary_and_draws_a_sheet(clean, octap, capsys, tmp_path):

@@ -145,6 +145,10 @@ def test_mistakes(run_copy, refusal, tmp_path):
     assert "simulator's Python" in refusal(
         "eval", f"run={run_copy}", *FEW, "eval.python=/no/python"
     )
+    assert "at most" in refusal("eval", f"run={run_copy}", "eval.episodes=1000000000")
+    copied = run_copy / "policy" / "text_model" / "model.safetensors"
+    copied.write_bytes(copied.read_bytes()[:-64] + b"\x01" * 64)
+    assert "changed after training" in refusal("eval", f"run={run_copy}", *FEW)
 
 
 def test_the_demo_collects_trains_evaluates_and_reports(octap, tmp_path):

@@ -11,11 +11,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from envs.lerobot_reader import LeRobotDemonstrations
-from experiments import checkpoints
 from experiments.cli import main
 from experiments.train_loop import Trainer
 from octap import Policy
 from octap.formats import read_lines
+from policy import storage
 from policy.layers import Attention
 
 
@@ -53,20 +53,30 @@ def test_a_signal_saves_a_checkpoint(number, tiny, finished_run, monkeypatch, tm
     assert main(command) == 0 and weights(tmp_path) == weights(finished_run)
 
 
+@pytest.mark.parametrize("name", ["model", "optimiser"])
+def test_a_checkpoint_with_damaged_numbers_is_refused(name, tiny, refusal, monkeypatch, tmp_path):
+    during(monkeypatch, [2], lambda parts: signal.raise_signal(signal.SIGTERM) or parts)
+    assert main(command := ["train", *tiny, f"out={tmp_path}"]) == 128 + signal.SIGTERM
+    [file] = tmp_path.glob(f"checkpoints/*/{name}.safetensors")
+    file.write_bytes(damaged := file.read_bytes()[:-64] + b"\x01" * 64)
+    assert f"{file} is missing or damaged: its checksum" in refusal(*command)
+    assert file.read_bytes() == damaged
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(tiny, finished_run, octap, refusal, tmp_path):
     command, save = (
         ["train", *tiny, "train.checkpoint_every=2", f"out={tmp_path}"],
-        checkpoints.save_file,
+        storage.write_tensors,
     )
 
-    def fill(tensors, path):
-        save(tensors, path)
+    def fill(path, tensors):
+        save(path, tensors)
         if path.match("*4/optimiser*"):
             os.truncate(path, 100)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoints, "save_file", fill)
+        patch.setattr(storage, "write_tensors", fill)
         assert "No space left" in refusal(*command)
     assert saved(tmp_path) == ["000000002"]
     (tmp_path / "checkpoints" / ".000000004.partial" / "000000004").mkdir(parents=True)  # a kill's

@@ -137,6 +137,41 @@ def test_a_users_own_group_files(tmp_path):
         Options("train", folder)
 
 
+RECIPE = "# @package _global_\ndefaults: [small]\ntrain:\n  updates: 02000\n  lr: 1e-4\n"
+
+
+def own_recipe(folder, content, name="mine.yaml"):
+    (folder / "train").mkdir()
+    (folder / "train" / name).write_bytes(content)
+    return [f"--config-dir={folder}", *TRAIN, "train=mine"]
+
+
+@pytest.mark.parametrize(
+    "text", [RECIPE, "\ufeff" + RECIPE.replace("\n", "\r\n\r\n"), "---\n# café\n" + RECIPE]
+)
+def test_a_group_file_as_people_save_it(text, tmp_path):
+    [mine] = Options("train", tmp_path).jobs(own_recipe(tmp_path, text.encode())[1:])
+    assert (mine.config.train.updates, mine.config.train.lr) == (2000, 1e-4)
+    assert mine.config.backbone.mode == "frozen"
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (RECIPE.encode("utf-16"), "mine.yaml", "mine.yaml: it is not UTF-8"),
+        (f"{RECIPE}  lr: 1".encode(), "mine.yaml", "line 6: found duplicate key lr"),
+        (f"{RECIPE}\tlr: 1".encode(), "mine.yaml", r"line 6: found character '\t'"),
+        (f"{RECIPE}  lrr: 1".encode(), "mine.yaml", "Key 'lrr' not in"),
+        (b"defaults: small", "mine.yaml", "must be a list"),
+        (RECIPE.encode(), "mine.yml", "only .yaml"),
+    ],
+    ids=["UTF-16", "twice", "tab", "typo", "defaults", "yml"],
+)
+def test_a_faulty_group_file_is_named_with_its_cause(content, name, message, refusal, tmp_path):
+    said = refusal("train", *own_recipe(tmp_path, content, name))
+    assert message in said and "mine" in said and said.count("\n") == 1
+
+
 def test_a_setting_that_would_do_nothing_is_refused():
     with pytest.raises(OctapError, match="does nothing"):
         job("policy.pathway=projector", "policy.tokens_per_tap=8")

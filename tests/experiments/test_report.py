@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+import lerobot_datasets
 import numpy as np
 import pytest
 from made_up_runs import identity, write_episodes, write_run, write_study
@@ -132,6 +133,8 @@ def test_names_stay_text_and_a_windows_file_reads_clean(octap, tmp_path):
         ({"success": "False"}, "'success'"),
         ({"seed": None}, "'seed'"),
         ({"format_version": 2}, "newer"),
+        ({"format_version": "1"}, "'format_version'"),
+        ({"error": float("nan")}, "NaN"),
         ({"planned": "many"}, "'planned'"),
     ],
 )
@@ -159,6 +162,35 @@ def test_a_cut_off_last_line_is_left_out_and_any_other_is_refused(tmp_path):
     path.write_bytes(whole[:-5] + b"\n" + whole)
     with pytest.raises(OctapError, match="line 2 is not JSON"):
         read_records(path)
+
+
+def test_every_cut_is_forgiven_but_no_faulty_last_line(tmp_path):
+    [record] = records(1, 1, task="a {café}", simulator={"mujoco": "3"}, video=None, x=[-1e-5])
+    line, path = json.dumps(record, ensure_ascii=False), tmp_path / "episodes.jsonl"
+    for whole in (line.encode(), json.dumps(record).encode()):
+        for cut in range(len(whole)):
+            path.write_bytes(whole + b"\n" + whole[:cut])
+            assert read_records(path) == [record]
+    for faulty in (line * 2, f"{line}\\n{line}", str(record), "\0" * 99, line + line[:9]):
+        path.write_text(faulty)
+        with pytest.raises(OctapError, match="line 1 is not JSON"):
+            read_records(path)
+    for encoding in ("cp1252", "utf-16"):
+        path.write_text(line, encoding)
+        with pytest.raises(OctapError, match="not UTF-8"):
+            read_records(path)
+
+
+def test_names_that_look_the_same_are_one():
+    usual = records(6, 10, backbone="modèle", task="café", split="é")
+    other = records(8, 10, backbone="mode\u0300le ", task="cafe\u0301", split="e\u0301", seed=1)
+    assert estimate(usual + other).value == 70
+
+
+def test_a_datasets_episode_list_is_not_taken_for_records(report, tmp_path):
+    write(tmp_path, records(3, 4))
+    lerobot_datasets.write_v2(tmp_path / "data", lerobot_datasets.episodes([2]))
+    assert "| x | 1 | 75.0" in report()
 
 
 def test_an_error_leaves_its_split_unscored_until_it_is_played():

@@ -49,7 +49,7 @@ def design(study, *arguments, **lists):
 )
 def test_the_papers_studies(name, runs, episodes, comparisons):
     study = design(name)
-    assert len(study.runs) == runs and study.comparisons(study.arms[0]) == comparisons
+    assert len(study.runs) == runs and len(describe(study).compared()) == comparisons
     assert count_episodes(study.arms[0]) == episodes
     recipes = {(a.train.config.train.updates, a.train.config.train.batch_size) for a in study.arms}
     assert recipes == {(40_000, 1280)}
@@ -113,6 +113,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(write):
     )
     assert [arm.train.config for arm in messy.arms] == [arm.train.config for arm in clean.arms]
     assert clean.arms[0].train.config.train.lr == 3e-4
+
+
+def test_null_is_no_folder_and_a_processors_numbers_stay_numbers(write):
+    text = "settings: {cache.dir: null, eval.python: ~, backbone.processor.image_mean: [0.5, 1, 0]}"
+    arm = design(write(BASE + text)).arms[0]
+    assert not arm.train.config.cache.dir and not arm.evaluate.config.eval.python
+    assert arm.train.config.backbone.processor["image_mean"] == [0.5, 1, 0]
 
 
 def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):

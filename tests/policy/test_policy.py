@@ -93,6 +93,10 @@ def test_a_bad_observation_is_refused(policy, observation, change, message):
         policy.act(observation | change)
 
 
+def test_an_accent_may_be_typed_either_way(policy):
+    assert policy.embodiment.instruction("cafe\u0301") == "caf\u00e9"
+
+
 def test_a_damaged_or_newer_folder_is_refused(run_copy):
     folder = run_copy / "policy"
     with pytest.raises(OctapError, match="RUN/policy"):
@@ -109,6 +113,9 @@ def test_a_damaged_or_newer_folder_is_refused(run_copy):
             Policy.load(folder)
     (folder / "policy.json").write_text(json.dumps(original))
     weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100] + b"\x01" * 100)
+    with pytest.raises(OctapError, match="damaged: its checksum"):
+        Policy.load(folder)
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(OctapError, match="damaged"):
         Policy.load(folder)
