@@ -50,7 +50,8 @@ def locate(source: Source) -> Path:
     except (OSError, HFValidationError) as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise OctapError(
-            f"'{source.path}' is not a folder, and could not be downloaded ({reason})\n"
+            f"there is no folder {Path(source.path).expanduser().absolute()}, and "
+            f"'{source.path}' could not be downloaded ({reason})\n"
             "Check the name and the network, run `hf auth login` if it is gated or private, or "
             "name a copy with backbone.model.path=FOLDER."
         ) from error

@@ -18,11 +18,11 @@ from octap.formats import read_json
 
 @contextmanager
 def reading(folder: Path) -> Iterator[None]:
-    """Turns what libraries raise for damaged or foreign files into one line."""
+    """Turns what libraries raise for bad files or a missing package into one line."""
     their_hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
     try:
         yield
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise OctapError(f"cannot load {folder}: {type(error).__name__}: {reason}") from error
     finally:

@@ -12,11 +12,11 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.optim import Optimizer
 
+from backbones.tensor_files import read_tensors, write_tensors
 from experiments.parallel import shard_like
 from experiments.ranks import Ranks
 from octap.errors import naming, require
 from octap.formats import read_versioned, staged, write_json
-from policy import storage
 from policy.location import WEIGHTS
 from policy.policy import Policy
 
@@ -57,8 +57,8 @@ def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ra
             staged(run / FOLDER / f"{position.update:09d}") as draft,
         ):
             write_json(draft / POSITION, {"format_version": FORMAT_VERSION, **asdict(position)})
-            storage.write_tensors(draft / WEIGHTS, weights)
-            storage.write_tensors(draft / MOMENTS, moments)
+            write_tensors(draft / WEIGHTS, weights)
+            write_tensors(draft / MOMENTS, moments)
         for folder in older:
             shutil.rmtree(folder)
 
@@ -85,7 +85,7 @@ def restore_weights(run: Path, policy: Policy) -> Position:
 
 def restore_optimiser(run: Path, policy: Policy, optimiser: Optimizer) -> None:
     for folder in _saved(run)[-1:]:
-        for label, value in storage.read_tensors(folder / MOMENTS).items():
+        for label, value in read_tensors(folder / MOMENTS).items():
             name, key = label.split("/")
             weight = policy.get_parameter(name)
             optimiser.state[weight][key] = shard_like(value, weight)

@@ -155,6 +155,7 @@ def _print_help(command: str, options: "Options | None") -> None:
         print("  hydra/launcher=basic|joblib|submitit_slurm, with its hydra.launcher.* options")
         print("  processes=N  to spread each run over N of this machine's GPUs")
     print(*(f"  {group}={'|'.join(names)}" for group, names in options.groups.items()), sep="\n")
-    print("\nOptions, with their defaults:")
-    for key, value in options.defaults().items():
+    shown = (defaults := options.defaults()).get("backbone.name")
+    print(f"\nOptions, with their defaults{f' for backbone={shown}' if shown else ''}:")
+    for key, value in defaults.items():
         print(f"  {key}={'null' if value is None else value}")

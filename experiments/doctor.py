@@ -23,7 +23,7 @@ from experiments.cores import usable_cores
 from experiments.dataset import Dataset
 from experiments.episode_plan import installation
 from experiments.groups import GroupFiles
-from octap.console import Row, print_table, say
+from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, require
 from policy.embodiments import build_embodiment
 
@@ -88,9 +88,8 @@ def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
     def read() -> str:
         dataset = Dataset(settings, Path(command.data.root), command.cache.root, usable_cores())
         lengths = np.concatenate([index.lengths for index in dataset.indexes])
-        return (
-            f"{len(lengths):,} episodes, {lengths.sum():,} frames, {len(dataset.folders)} folders"
-        )
+        sizes = {"episode": len(lengths), "frame": lengths.sum(), "folder": len(dataset.folders)}
+        return ", ".join(counted(size, what) for what, size in sizes.items())
 
     if command.data.root:
         yield _check("dataset", read)
@@ -130,12 +129,14 @@ def _backbone_rows(
 
     def load() -> str:
         suites.append(suite := Conformance(config, command.policy, device, dtype))
-        suite.policy.act(OBSERVATION)
         _, _, length, width = suite.taps([[0]], [SHORT]).states.shape
-        return (
+        size = (
             f"{suite.backbone.depth} blocks of width {width}; {length} "
             f"tokens for a {SIZE}-pixel picture and '{SHORT}'"
         )
+        say(size)  # at once, since too many tokens make the other checks slow
+        suite.policy.act(OBSERVATION)
+        return size
 
     yield _check("loads and acts", load)
     for check in suites[0].checks() if suites and command.conformance else ():

@@ -15,7 +15,7 @@ from experiments.identity import require_unchanged
 from experiments.ranks import Ranks
 from experiments.records import FORMAT_VERSION, Record
 from experiments.runs import finished_runs
-from octap.console import Row, print_table
+from octap.console import Row, counted, print_table
 from octap.errors import OctapError, require, require_no_failures
 
 
@@ -43,9 +43,9 @@ def require_no_errors(errors: list[Record]) -> None:
     if errors:
         last = errors[-1]
         raise OctapError(
-            f"{len(errors)} episodes failed {ATTEMPTS} times, so their splits have no score. The "
-            f"same command tries them again. In episode {last['episode']} of {last['task']}, "
-            f"{last['error']}"
+            f"{counted(len(errors), 'episode')} failed {ATTEMPTS} times, and a split with one has "
+            f"no score. The same command tries again. In episode {last['episode']} of "
+            f"{last['task']}, {last['error']}"
         )
 
 

@@ -41,7 +41,8 @@ class GroupFiles:
         for file in (folder / group / f"{name}.yml" for folder in self.theirs):
             unread = file.exists() and name not in self.named(group)
             require(not unread, f"Hydra reads only .yaml files; rename {file}")
-        require_known(group, name, files := self.named(group))
+        advice = f", or put your own in DIR/{group}/ and add --config-dir DIR"
+        require_known(group, name, files := self.named(group), advice)
         return files[name]
 
     def card(self, backbone: str) -> dict[str, Any]:

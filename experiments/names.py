@@ -6,12 +6,13 @@ from difflib import get_close_matches
 from octap.errors import OctapError, require
 
 
-def require_known(what: str, name: str, known: Iterable[str]) -> None:
+def require_known(what: str, name: str, known: Iterable[str], advice: str = "") -> None:
+    """`advice` follows the choices, for a name that is not just mistyped."""
     known = list(known)
     if name not in known:
         # A key typed without its section (`updates`) is nearest to the one that ends with it.
         near = [k for k in known if k.endswith(f".{name}")] or get_close_matches(name, known, n=1)
-        hint = f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(known)}"
+        hint = f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(known)}{advice}"
         raise OctapError(f"unknown {what} '{name}'; {hint}")
 
 

@@ -99,10 +99,8 @@ class Options:
         return jobs
 
     def defaults(self) -> dict[str, Any]:
-        """Every key's default, with the first backbone where one must be chosen."""
-        given = (
-            {"backbone": self.groups["backbone"][0]} if self.command in ("train", "doctor") else {}
-        )
+        """Every key's default, with the paper's backbone where one must be chosen."""
+        given = {"backbone": "groundingpi"} if self.command in ("train", "doctor") else {}
         given |= {"benchmark": "tabletop"} if "benchmark" in self.groups else {}
         every = flatten(asdict(self._build(given)[0]))
         return {k: v for k, v in every.items() if k in self.types or k.startswith(FREE_FORM)}
@@ -125,6 +123,13 @@ class Options:
         settings = flatten(asdict(config))
         for key in self.needs:
             require(settings[key], f"`octap {self.command}` needs {key}=, as in {self.usage}")
+        if self.command in ("train", "demo") and "backbone.name" not in given:
+            chosen, name = groups["backbone"], config.backbone.name
+            require(
+                name == chosen or name not in self.groups["backbone"],
+                f"{self.files.find('backbone', chosen)} has `name: {name}`, so its results would "
+                "pass for that backbone's; give it a name of its own",
+            )
         plain = flatten(
             asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
         )

@@ -15,6 +15,12 @@ from octap.formats import read_versioned, write_json
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 METRICS = "metrics.jsonl"
+# What a run keeps a digest of, by its key there.
+CONTENTS = {
+    "data.root": "the dataset",
+    "episodes": "the choice of training episodes",
+    "backbone": "the backbone's files",
+}
 
 
 def find_runs(folder: Path) -> list[Path]:
@@ -73,8 +79,12 @@ class Run:
 
     def require_contents(self, folder: Path, now: dict[str, str]) -> None:
         """That the files behind these of its settings are still the ones that it began with."""
-        was = {key: self.contents.get(key) for key in now}
-        require_same(folder, {"contents of": was}, {"contents of": now})
+        changed = [CONTENTS[key] for key in now if self.contents.get(key) != now[key]]
+        require(
+            not changed,
+            f"{' and '.join(changed)} changed after {folder} was begun\n"
+            "Restore what it was begun with, or name another folder with out=.",
+        )
 
     @classmethod
     def read(cls, folder: Path) -> Self:

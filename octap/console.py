@@ -22,6 +22,10 @@ def say(message: str) -> None:
     console.print(message)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def print_table(rows: Sequence[Mapping[str, Any]], form: str) -> None:
     """`form` is "table", or "json" for a list of objects and nothing else."""
     if form == "json":

@@ -13,6 +13,7 @@ from backbones import hardware
 from backbones.base import Backbone
 from backbones.registry import build_backbone
 from backbones.taps import Taps
+from backbones.tensor_files import write_tensors
 from octap.errors import require
 from policy import storage
 from policy.config import HeadConfig
@@ -77,7 +78,7 @@ class Policy(nn.Module):
         """Writes a new folder that `load` opens. A sharded policy is given its whole `weights`."""
         folder.mkdir()
         storage.write_description(folder, self.backbone.config, self.head.config, self.embodiment)
-        storage.write_tensors(folder / WEIGHTS, weights or self.own_weights())
+        write_tensors(folder / WEIGHTS, weights or self.own_weights())
 
     def own_weights(self) -> dict[str, Tensor]:
         state = self.state_dict()

@@ -5,14 +5,11 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
-from xxhash import xxh3_128
 
 from backbones import hub
 from backbones.config import BackboneConfig, Source
+from backbones.tensor_files import read_tensors
 from octap.errors import naming, require
 from octap.formats import read_versioned
 from policy.card import write_card
@@ -22,7 +19,6 @@ from policy.lerobot_settings import TYPE, lerobot_settings
 from policy.location import DESCRIPTION, ROLES
 
 FORMAT_VERSION = 1
-CHECKSUM = "xxh3_128"  # in a tensor file's metadata, of its tensors' bytes in order of name
 
 
 def write_description(
@@ -61,30 +57,6 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
                 backbone[role] = Source(str(folder / role)) if bundled else Source(**source)
         embodiment = build_embodiment(content["embodiment"])
         return BackboneConfig(**backbone), HeadConfig(**content["head"]), embodiment
-
-
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    save_file(tensors, path, {CHECKSUM: _checksum(tensors)})
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """safetensors finds a file that is cut short, but not one whose numbers were damaged."""
-    with (
-        naming(f"{path} is missing or damaged", (OSError, SafetensorError)),
-        safe_open(path, "pt") as file,
-    ):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - no dict
-        stated = (file.metadata() or {}).get(CHECKSUM)
-        require(not stated or stated == _checksum(tensors), "its checksum does not match")
-    return tensors
-
-
-def _checksum(tensors: dict[str, Tensor]) -> str:
-    total = xxh3_128()
-    for name in sorted(tensors):
-        if tensors[name].numel():
-            total.update(tensors[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
-    return total.hexdigest()
 
 
 def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from filelock import FileLock
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
+from backbones.tensor_files import read_tensors, write_tensors
 from octap.formats import staged
 
 IN_MEMORY = 1024  # instructions, of at most 2 MB each
@@ -37,8 +37,8 @@ class TextMemory:
             with FileLock(self.folder / ".lock"):  # runs that share the folder share the work
                 if not path.exists():
                     with staged(path) as draft:
-                        save_file({"text": self._compute(ids)}, draft)
-        return load_file(path)["text"].clone()
+                        write_tensors(draft, {"text": self._compute(ids)})
+        return read_tensors(path)["text"].clone()
 
     @torch.no_grad()
     def _compute(self, ids: tuple[int, ...]) -> Tensor:

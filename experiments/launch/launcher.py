@@ -1,12 +1,12 @@
 """Hands tasks to the Hydra launcher that the command line names."""
 
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import batched
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
@@ -22,7 +22,7 @@ from experiments.groups import GroupFiles
 from experiments.launch.task import Runner, Task
 from experiments.names import require_known
 from experiments.stopping import interrupted_by_sigterm
-from octap.console import say
+from octap.console import counted, say
 from octap.errors import OctapError, naming, require, require_extra
 
 CHOICE = "hydra/launcher"
@@ -48,6 +48,7 @@ class Launcher:
         require(processes.isdecimal() and int(processes), "processes must be at least 1")
         self.processes, self.name = int(processes), given.pop(CHOICE, "basic")
         self.submits = self.name.startswith("submitit")
+        self.on_slurm = self.name == "submitit_slurm"
         require(
             self.processes == 1 or not self.submits,
             "with submitit, a run spreads by hydra.launcher.tasks_per_node and .nodes",
@@ -63,7 +64,7 @@ class Launcher:
         for key in given:
             require(known, f"{key} needs a launcher, such as {CHOICE}=submitit_slurm")
             require_known("option", ".".join(key.split(".")[:3]), known)
-        if self.name == "submitit_slurm":
+        if self.on_slurm:
             given.setdefault("hydra.launcher.max_num_timeout", str(REQUEUES))
         if (gpus := given.get("hydra.launcher.gpus_per_node", "")).isdecimal() and int(gpus):
             given.setdefault("hydra.launcher.tasks_per_node", gpus)  # or all but one would idle
@@ -72,24 +73,35 @@ class Launcher:
             options = config.hydra.launcher
             self.ranks = options.nodes * options.tasks_per_node if self.submits else self.processes
 
+    def require_not_queued(self, tasks: list[Task], logs: Path) -> None:
+        if self.on_slurm:
+            from experiments.launch.slurm import require_not_queued  # it needs the extra
+
+            require_not_queued([task.name for task in tasks], logs)
+
     def run(self, tasks: list[Task], logs: Path) -> dict[str, str]:
         """Waits for all the tasks, and returns the reason for each that failed."""
         if not tasks:
             return {}
-        logs.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=logs))
+        folder = logs / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{token_hex(4)}"
+        folder.mkdir(parents=True)
+        if self.on_slurm:
+            from experiments.launch.slurm import begin
+
+            begin(folder, [task.name for task in tasks])
         with self._composed() as config, read_write(config.hydra), interrupted_by_sigterm():
             config.hydra.sweep.dir = str(folder.resolve()).replace("${", r"\${")
             slots = self._share_machine(config.hydra.launcher) if self.name == "joblib" else []
             runner = Runner(tasks, folder.resolve(), self.processes, slots, self.submits)
-            if self.name == "submitit_slurm":  # jobs inherit these, and their srun reads them
+            if self.on_slurm:  # jobs inherit these, and their srun reads them
                 os.environ["SLURM_KILL_BAD_EXIT"] = "1"
                 os.environ["SRUN_CPUS_PER_TASK"] = str(config.hydra.launcher.cpus_per_task or 1)
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(context, runner, config)
-            say(f"Starting {len(tasks)} runs. Their logs are in {folder}")
+            say(f"Starting {counted(len(tasks), 'run')}. The logs are in {folder}")
             try:
-                self._launch(launcher, len(tasks), folder)
+                with runner.announcing(self.ranks) if self.submits else nullcontext():
+                    self._launch(launcher, len(tasks), folder)
             except KeyboardInterrupt:
                 for job in self._slurm_jobs(folder):
                     job.cancel(check=False)
@@ -108,12 +120,11 @@ class Launcher:
                 job.wait()
 
     def _slurm_jobs(self, folder: Path) -> list[Any]:
-        if self.name != "submitit_slurm":
+        if not self.on_slurm:
             return []
-        from submitit import SlurmJob
+        from experiments.launch.slurm import jobs_in
 
-        names = [file.parent.name for file in folder.glob(".submitit/[0-9]*/*_submitted.pkl")]
-        return [SlurmJob(folder / ".submitit/%j", name) for name in names]
+        return jobs_in(folder)
 
     def _share_machine(self, options: DictConfig) -> list[str]:
         """Gives each of joblib's runs its own GPUs. By default it would start one for each core."""

@@ -20,6 +20,7 @@ def sweep(
     jobs = options.jobs([f"{k}={v}" for k, v in given.items() if k not in theirs], multirun)
     if theirs:
         launcher, (tasks, logs) = Launcher(theirs), _tasks(options.command, jobs, multirun)
+        launcher.require_not_queued(tasks, logs)
         require_no_failures(launcher.run(tasks, logs), len(tasks))
     elif len(jobs) == 1:
         run(options, jobs[0])

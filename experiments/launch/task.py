@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -20,7 +20,7 @@ from octap.console import say
 from octap.formats import append_line, read_lines
 
 LINGER = 600  # seconds that a signalled job may take to end
-PEER_CHECK = 30  # seconds
+PEER_CHECK = 30  # seconds between looks at other processes' outcomes
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,31 @@ class Runner:
     def failure(self, number: int) -> str | None:
         outcomes = self._outcomes(number)
         if not outcomes or not (self.folder / f"{number}.0.outcome").exists():
-            return f"it was killed or cancelled before it finished; see {self.folder}"
+            log = self.folder / f"{number}.0.log"
+            return f"it was killed or cancelled (see {log if log.exists() else self.folder})"
         # A rank that only lost its peer has less to tell than the peer.
         return min(filter(None, outcomes), key=lambda text: text.startswith("it "), default=None)
+
+    @contextmanager
+    def announcing(self, ranks: int) -> Iterator[None]:
+        """Says how each task ends, as it does. Submitted jobs print nowhere that a user looks."""
+
+        def watch() -> None:
+            left = set(range(len(self.tasks)))
+            while not over.wait(PEER_CHECK):
+                begun = {int(file.name.split(".")[0]) for file in self.folder.glob("*.outcome")}
+                for number in sorted(left & begun):
+                    if len(self._outcomes(number)) == ranks:
+                        left.remove(number)
+                        name, reason = self.tasks[number].name, self.failure(number)
+                        say(f"[{name}] Failed: {reason}" if reason else f"[{name}] Finished.")
+
+        over = Event()
+        Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
 
     def _outcomes(self, number: int) -> list[str | None]:
         files = self.folder.glob(f"{number}.*.outcome")

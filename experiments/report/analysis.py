@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from experiments.report import checks
+from experiments.report import checks, paper, scope
 from experiments.report.comparisons import Comparison, choose_pairs, compare
 from experiments.report.conditions import listing
 from experiments.report.sections import Section
@@ -15,6 +15,7 @@ class Analysis:
     comparisons: list[Comparison]
     unlike: checks.Differences
     warnings: list[str]
+    caveat: str
 
 
 def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
@@ -26,4 +27,7 @@ def analyse(section: Section, study: Study | None, reference: str | None) -> Ana
     alone = [row.name for row in section.rows if row not in paired and (row.arm or not study)]
     if reference is not None and alone:
         warnings.append(f"With reference={reference}, nothing is compared with {listing(alone)}.")
-    return Analysis(section, comparisons, unlike, warnings)
+    caveat = scope.caveat(section)
+    if caveat and paper.reported(section.benchmark):  # which readers will compare with
+        warnings.insert(0, caveat)
+    return Analysis(section, comparisons, unlike, warnings, caveat)

@@ -7,10 +7,10 @@ from experiments.report.comparisons import Comparison, Pair
 from experiments.report.conditions import listing, under
 from experiments.report.sections import Row, Section
 from experiments.report.study import Study
+from experiments.runs import CONTENTS
 from experiments.settings import UNSET
 
-DATASET, SUBSET, FILES = "the dataset", "the choice of training episodes", "the backbone's files"
-CONTENTS = {"data.root": DATASET, "episodes": SUBSET, "backbone": FILES}
+DATASET, SUBSET, FILES = (CONTENTS[key] for key in ("data.root", "episodes", "backbone"))
 
 # Varying the key changes these with it.
 FOLLOWS = {
@@ -58,6 +58,9 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
 def warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
+    for rate in (0, 100):
+        if flat := [split for split in section.splits if _all_score(section, split, rate)]:
+            yield f"On {', '.join(flat)}, every run scored {rate}%, which tells none of them apart."
     values: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for pair, keys in unlike.items():
         for key, both in keys.items():
@@ -90,6 +93,11 @@ def _about(row: Row) -> Iterator[str]:
     for key, values in _recorded(row).items():
         if len(values) > 1:
             yield f"The results of {row.name} differ in {key}: {_both(values)}."
+
+
+def _all_score(section: Section, split: str, rate: float) -> bool:
+    found = [each.value for row in section.rows if (each := row.estimate(split))]
+    return not section.held_out and len(found) > 1 and set(found) == {rate}
 
 
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envs.registry import BENCHMARKS
 from experiments.report.conditions import PERCENT, under
+from experiments.report.scope import departures
 from experiments.report.sections import Row
 
 CITATION = "the project page of the GroundingPI paper (arXiv 2609.39601)"
@@ -32,9 +33,7 @@ def counterpart(row: Row, split: str) -> float | None:
     """The paper's score for this backbone, data and split. Ablations and controls have none."""
     benchmark, backbone, _ = row.condition
     changed = (key for key in row.condition.settings if not key.endswith((".path", ".revision")))
-    if any(
-        under(key, "backbone", "eval.control", "eval.tasks", "eval.step_limit") for key in changed
-    ):
+    if any(under(key, "backbone") for key in changed):
         return None
     wanted = backbone, split, row.setting(PERCENT)
     for each in reported(benchmark):
@@ -44,9 +43,8 @@ def counterpart(row: Row, split: str) -> float | None:
 
 
 def _is_whole(row: Row, split: str) -> bool:
-    """Whether it trained on all the published tasks, and was scored in every kind of scene."""
+    """Whether it is the benchmark's own test, in every kind of scene that the paper's is."""
     benchmark = BENCHMARKS[row.condition.benchmark]()
-    published, score = benchmark.published(), row.scores.get(split)
+    published = benchmark.published()
     tasks = len(benchmark.split_tasks(split, published)) * benchmark.scene_kinds(split, published)
-    trained = all(len(run.tasks) == len(published.tasks) for run in row.runs)
-    return trained and score is not None and len(score.parts) == tasks
+    return len(row.scores[split].parts) == tasks and not any(departures(row, split))

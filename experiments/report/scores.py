@@ -24,7 +24,10 @@ class Origin:
 
     def admit(self, record: Record, file: Path | None) -> None:
         self.files |= {file} if file else set()
-        for key, what in (("protocol", "test episodes"), ("training", "training settings")):
+        for key, what in (
+            ("protocol", "test episodes"),
+            ("training", "training settings, dataset or backbone's files"),
+        ):
             value = None if record.get(key) is None else str(record[key])
             require(
                 self.shared.setdefault(key, value) == value,

@@ -1,7 +1,7 @@
 """The report's tables, as plain text that the page, Markdown and LaTeX each set in their way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isnan
 
 from experiments.report import paper
@@ -33,13 +33,16 @@ class Table:
 def tables(analysis: Analysis) -> dict[str, Table]:
     """By the stem of their file's name."""
     section = analysis.section
-    made = {
+    ours = {
         "held_out" if section.held_out else "success": _scores(section),
         "gaps": _gaps(analysis),
         "drop": _drops(section),
         "dimensions": _dimensions(section),
-        "reported": _reported(section),
     }
+    made = {
+        name: replace(table, caption=f"{table.caption} {analysis.caveat}".rstrip())
+        for name, table in ours.items()
+    } | {"reported": _reported(section)}
     return {name: table for name, table in made.items() if table.rows}
 
 

@@ -171,7 +171,13 @@ class Design:
         for arm in self.arms:
             config = arm.train.config
             same = digest([bearing(asdict(config)), config.data.root])
-            for key, what in ((same, "the same settings"), (arm.folder, "one folder")):
+            # All that a record says of its run. A copied group file may have kept its `name`.
+            said = arm.benchmark.name, config.backbone.name, bearing(arm.train.changes)
+            for key, what in (
+                (same, "the same settings"),
+                (arm.folder, "one folder"),
+                (digest([*said, config.data.root]), "one name in their records; change one"),
+            ):
                 twin = seen.setdefault(key, arm)
                 require(twin is arm, f"'{twin.name}' and '{arm.name}' would have {what}")
 
@@ -183,7 +189,7 @@ class Design:
         names = {c.name: number for number, axis in enumerate(self.axes) for c in axis if c.name}
         for name in self.file.reference:
             name = f"{name}%" if f"{name}%" in names else name
-            require_known("reference", name, names)
+            require_known("reference", name, names, ", with reference=NAME")
             require(names[name] not in wanted, "`reference` may name one of each list")
             wanted[names[name]] = name
         arms = {tuple(choice.name for choice in arm.choices): arm for arm in self.arms}

@@ -1,10 +1,12 @@
 """`octap plan`: a study's runs, what they will cost, and what they can detect."""
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 
 import torch
 
+from backbones import hub
 from envs.benchmark import Benchmark, SimulatedBenchmark
 from experiments.checkpoints import newest_position
 from experiments.commands import PlanCommand
@@ -63,8 +65,10 @@ def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
     config = arm.train.config
     with naming(arm.name):
         cost = trial(arm) if command.trial else _from_card(design, arm)
+    folders = filter(hub.is_local, deepcopy(config.backbone).sources().values())
     return replace(
         cost,
+        copied=sum(file.stat().st_size for each in folders for file in hub.model_files(each)),
         update=config.train.batch_size / command.rate if command.rate else cost.update,
         episode=60 / command.eval_rate if command.eval_rate else cost.episode,
     )
@@ -100,7 +104,7 @@ def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
         "status": status,
         "updates": config.train.updates,
         "episodes": episodes,
-        "disk_gb": cost.policy and (cost.policy + builds * cost.cache) / 1e9,
+        "disk_gb": cost.policy and (cost.policy + cost.copied + builds * cost.cache) / 1e9,
         "train_hours": training if updates else 0.0,
         "eval_hours": evaluation if steps and episodes else 0.0,
     }

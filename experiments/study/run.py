@@ -18,8 +18,9 @@ def run_study(design: Design) -> None:
     audit = Audit()
     tasks = [Task(run.name, steps) for run in design.runs if (steps := audit.steps(run))]
     say(f"{len(design.runs) - len(tasks)} of {len(design.runs)} runs are finished.")
+    design.launcher.require_not_queued(tasks, logs := design.out / "logs")
     write_manifest(design)
-    failures = design.launcher.run(tasks, design.out / "logs")
+    failures = design.launcher.run(tasks, logs)
     try:
         if find_records(design.out) or find_files(design.out, HELD_OUT):
             from experiments.report.page import report

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from statistics import fmean
@@ -17,6 +16,7 @@ from experiments.bench.measure import seconds
 from experiments.collect import collect
 from experiments.config import EvalConfig
 from experiments.episode_plan import plan_episodes, plan_tasks
+from experiments.identity import pinned
 from experiments.loading import load_ahead
 from experiments.ranks import Ranks
 from experiments.rollouts import play, simulators
@@ -35,6 +35,7 @@ class Cost:
     """In bytes, and in seconds on one device. None where it is not known."""
 
     policy: int | None = None
+    copied: int = 0  # a backbone from a folder, which each policy holds but no checkpoint
     cache: int = 0
     caching: float = 0
     update: float | None = None
@@ -44,18 +45,20 @@ class Cost:
 
 def trial(arm: Arm) -> Cost:
     require(arm.has_data, "a trial needs the dataset; name it with data.root=FOLDER")
-    say(f"Timing {arm.name}")
+    command, device = arm.train.config, pick_device(arm.train.config.device)
+    backbone = pinned(command.backbone, None)  # a wrong path fails before a long collection
     if arm.collect:
         collect(arm.collect.config)
-    command, device = arm.train.config, pick_device(arm.train.config.device)
     data, samples = read_data(command)
-    policy = new_policy(command, deepcopy(command.backbone), samples)
+    policy = new_policy(command, backbone, samples)
     policy.place(device, pick_dtype(command.train.precision, device))
     cost = Cost(sum(value.nbytes for value in policy.own_weights().values()), trial=True)
     if isinstance(arm.benchmark, SimulatedBenchmark):
+        say(f"Timing {arm.name}: one whole episode for each simulator")
         each = _episode(policy.eval(), arm.benchmark, arm.evaluate.config.eval, data.provenance)
         cost = replace(cost, episode=each)
 
+    say(f"Timing {arm.name}: training")
     parts = command.train.parts(1)
     size = -(-command.train.batch_size // parts)
     one_part = replace(command, train=replace(command.train, batch_size=size, updates=1))

@@ -153,3 +153,12 @@ def test_a_groundingpi_with_other_maths_is_refused(checkpoint, tmp_path):
     )
     with pytest.raises(OctapError, match="rope_theta"):
         build("backbone=groundingpi", path)
+
+
+def test_a_package_that_a_model_needs_is_named(entry, monkeypatch):
+    def needy(*_, **__):
+        raise ImportError("\nPackage `num2words` is required.\nMore advice.")
+
+    monkeypatch.setattr("transformers.AutoProcessor.from_pretrained", needy)
+    with pytest.raises(OctapError, match=r"`num2words` is required\.$"):
+        build(*entry("smolvlm_256m"))

@@ -11,11 +11,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from envs.lerobot_reader import LeRobotDemonstrations
+from experiments import checkpoints
 from experiments.cli import main
 from experiments.train_loop import Trainer
 from octap import Policy
 from octap.formats import read_lines
-from policy import storage
 from policy.layers import Attention
 
 
@@ -66,7 +66,7 @@ def test_a_checkpoint_with_damaged_numbers_is_refused(name, tiny, refusal, monke
 def test_a_full_disk_leaves_the_last_checkpoint(tiny, finished_run, octap, refusal, tmp_path):
     command, save = (
         ["train", *tiny, "train.checkpoint_every=2", f"out={tmp_path}"],
-        storage.write_tensors,
+        checkpoints.write_tensors,
     )
 
     def fill(path, tensors):
@@ -76,7 +76,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tiny, finished_run, octap, refus
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage, "write_tensors", fill)
+        patch.setattr(checkpoints, "write_tensors", fill)
         assert "No space left" in refusal(*command)
     assert saved(tmp_path) == ["000000002"]
     (tmp_path / "checkpoints" / ".000000004.partial" / "000000004").mkdir(parents=True)  # a kill's
@@ -151,3 +151,9 @@ def test_a_slow_decoder_shows_in_the_waiting_share(tiny, octap, monkeypatch, tmp
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     octap("train", *tiny, "data.augment=true", f"out={tmp_path}")
     assert {row["data_wait_share"] for row in rows(tmp_path)} == {4 / 5}
+
+
+def test_whoever_may_read_a_runs_folder_may_read_its_files(finished_run):
+    usual = (finished_run / "run.json").stat().st_mode
+    files = [file for file in (finished_run / "policy").rglob("*") if file.is_file()]
+    assert {file.stat().st_mode for file in files} == {usual}

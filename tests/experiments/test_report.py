@@ -504,3 +504,39 @@ def test_the_latex_compiles(report, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0 and "too large" not in done.stdout, done.stdout[-2000:]
+
+
+def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(report, tmp_path):
+    def run(backbone, trained, scored, **how):
+        write_run(tmp_path / backbone, backbone, 0, {}, "robocasa_gr1", tasks="t" * trained)
+        write_episodes(tmp_path / backbone, {ID: dict.fromkeys(map(str, range(scored)), 8)}, **how)
+
+    run("groundingpi", 24, 24)
+    assert "Not the whole" not in (text := report()) and "reported 37.75" in text
+    run("groundingpi", 24, 24, simulator={"robocasa": "0.2.0+stand-ins"})
+    assert "reported 37.75" not in report()
+    short = {"evaluation": {"eval.step_limit": 8}, "simulator": {"robocasa": "0.2.0+stand-ins"}}
+    run("other", 2, 2, **short)
+    name = "other (eval.step_limit=8)"
+    said = (
+        f"Not the whole benchmark: played among stand-in assets; {name} played with "
+        f"eval.step_limit=8; {name} trained on 2 of 24 tasks; {name} scored on only some of the "
+        "tasks."
+    )
+    assert f"- {markup.markdown(said)}" in report()
+    assert markup.latex(said) in (tmp_path / "report" / "success.tex").read_text()
+    assert "Not the whole" not in (tmp_path / "report" / "reported.tex").read_text()
+
+
+def test_a_control_that_every_row_shares_is_still_named(report, tmp_path):
+    arm(tmp_path, "x", [5, 6], evaluation={"eval.control": "blank_image"})
+    assert "benchmark: played with eval.control=blank_image." in report()
+
+
+@pytest.mark.parametrize("wins", [0, 100])
+def test_a_split_that_tells_no_run_apart_is_named(report, tmp_path, wins):
+    arm(tmp_path, "x", [wins, wins])
+    arm(tmp_path, "y", [wins, 50])
+    assert "every run scored" not in report()
+    arm(tmp_path, "y", [wins, wins])
+    assert f"On s, every run scored {wins}%" in report()

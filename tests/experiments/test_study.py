@@ -13,8 +13,9 @@ import pytest
 from processes import family, has_ended, wait_until
 
 from experiments.launch.launcher import Launcher
-from experiments.launch.task import Task
-from octap.formats import read_lines
+from experiments.launch.slurm import QueueWatcher
+from experiments.launch.task import Runner, Task
+from octap.formats import append_line, read_lines
 
 SLURM = ["hydra/launcher=submitit_slurm", "hydra.launcher.mem_gb=3"]
 slurm = [pytest.mark.outside, pytest.mark.skipif(not shutil.which("sbatch"), reason="no Slurm")]
@@ -83,7 +84,7 @@ def test_a_study_runs_past_a_failure_and_then_only_what_is_new(
     described = (out / "study.json").read_bytes()
     assert "train.lr (was" in refusal("study", *study, "train.lr=0.1")
     octap("collect", f"out={tmp_path / 'other'}", "collect.episodes=1", "collect.workers=1")
-    assert "contents of.data.root" in refusal("study", *study, f"data.root={tmp_path / 'other'}")
+    assert "the dataset changed" in refusal("study", *study, f"data.root={tmp_path / 'other'}")
     assert (out / "study.json").read_bytes() == described
 
 
@@ -93,6 +94,12 @@ def test_a_trial_gives_costs_and_leaves_no_run(study, octap, capsys, monkeypatch
     [row] = json.loads(capsys.readouterr().out)
     assert min(row["train_hours"], row["eval_hours"], row["disk_gb"]) > 0
     assert not (tmp_path / "my study").exists()
+
+
+def test_a_run_spreads_over_processes_and_evaluates_in_shards(study, octap, tmp_path):
+    octap("study", *study, "backbones=ours", "processes=2", "train.parallel=fsdp")
+    assert len(list(tmp_path.glob("my study/*/*/*/eval/*/shard-?-of-2/episodes.jsonl"))) == 2
+    assert table(tmp_path / "my study", "summary.csv")[0]["episodes"] == "2"
 
 
 def test_a_plain_sweep_goes_on_after_a_failure(tiny, refusal, tmp_path):
@@ -149,6 +156,62 @@ def test_a_job_of_two_ranks_saves_and_is_requeued(launcher, interrupt, study, tm
     assert "Saved a checkpoint" in log.read_text() and "Resuming after" in log.read_text()
     assert len(list(run.glob("eval/*/shard-?-of-2/episodes.jsonl"))) == 2
     assert table(run.parents[2], "summary.csv")[0]["success"]
+
+
+@pytest.mark.outside
+@pytest.mark.skipif(not shutil.which("sbatch"), reason="no Slurm")
+def test_a_queued_run_is_not_submitted_twice_and_a_cancelled_one_is_noticed(study, refusal):
+    line = ["study", *study, *SLURM, "train.updates=100000", "backbones=ours", "seeds=0,1,2"]
+
+    def queue():
+        return subprocess.check_output(["squeue", "-rho%i", "-noctap"], text=True).split()
+
+    command = [sys.executable, "-m", "octap", *line]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
+        wait_until(lambda: len(queue()) == 3)
+        try:
+            job = queue()[0].partition("_")[0]
+            assert refusal(*line, "seeds=1,3").endswith(f"scancel {job}_1\n")
+        finally:
+            subprocess.run(["scancel", "-noctap"], check=True)
+        said = first.communicate(timeout=180)[1]
+    assert first.returncode == 1 and said.count("killed or cancelled") == 3
+
+
+def test_slurm_jobs_end_when_the_queue_says_so_or_forgets_them(monkeypatch):
+    watcher, listed = QueueWatcher(), {}
+    monkeypatch.setattr(
+        "subprocess.check_output",
+        lambda *_, **__: "".join(f"{job} {state}\n" for job, state in listed.items()).encode(),
+    )
+
+    def ended():
+        watcher.update()
+        return [job for job in ("7_0", "7_1", "8") if watcher.is_done(job, "cache")]
+
+    listed |= {"7_0": "SUSPENDED", "7_1": "PREEMPTED"}
+    assert ended() == []
+    listed |= {"7_0": "CANCELLED", "8": "TIMEOUT"}
+    assert ended() == ["7_0"]
+    del listed["8"]
+    assert ended() == ["7_0", "8"]
+
+
+def test_a_submitted_run_is_announced_once_all_its_ranks_have_ended(monkeypatch, tmp_path):
+    monkeypatch.setattr("experiments.launch.task.PEER_CHECK", 0.01)
+    monkeypatch.setattr("experiments.launch.task.say", (said := []).append)
+    runner = Runner([Task(name, []) for name in "abc"], tmp_path, 1, [], True)
+    for place, failure in {
+        "0.0": None,
+        "1.0": None,
+        "1.1": "bad",
+        "2.0": None,
+        "2.1": None,
+    }.items():
+        append_line(tmp_path / f"{place}.outcome", {"failure": failure})
+    with runner.announcing(2):
+        wait_until(lambda: len(said) == 2)
+    assert said == ["[b] Failed: bad", "[c] Finished."]
 
 
 def test_runs_that_share_a_machine_get_gpus_of_their_own(monkeypatch, tmp_path):

@@ -156,3 +156,23 @@ def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):
 def test_a_mistake_is_named_before_any_work(text, message, write, refusal, tmp_path):
     assert message in refusal("study", f"study={write(text)}", f"out={tmp_path / 'out'}")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_copied_backbone_file_cannot_keep_its_name(write, refusal, tmp_path):
+    (folder := tmp_path / "conf" / "backbone").mkdir(parents=True)
+    for stem, name in (("a", "ours"), ("b", "ours"), ("c", "smolvlm_256m")):
+        (folder / f"{stem}.yaml").write_text(f"name: {name}\nfamily: vlm\nmodel: {{path: {stem}}}")
+    line = ["plan", f"--config-dir={folder.parent}", f"study={write(BASE)}"]
+    assert "'a' and 'b' would have one name" in refusal(*line, "backbones=a,b")
+    assert "c.yaml has `name: smolvlm_256m`" in refusal(*line, "backbones=c")
+    assert "add --config-dir DIR" in refusal("plan", line[2], "backbones=a")
+
+
+def test_a_plan_counts_the_copy_of_a_backbone_from_a_folder(plan, write, tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "model.safetensors").write_bytes(bytes(10**6))
+    hub, own = (
+        plan(f"study={write(BASE)}", *more)[0]["disk_gb"]
+        for more in ([], [f"backbone.model.path={tmp_path / 'model'}"])
+    )
+    assert own - hub == pytest.approx(0.001)

@@ -1,0 +1,67 @@
+"""Follows Slurm jobs through `squeue`. submitit asks `sacct`, which not every cluster has."""
+
+import getpass
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from submitit import SlurmJob
+from submitit.core.core import InfoWatcher
+
+from octap.errors import naming, require
+from octap.formats import read_json, write_json
+
+TASKS = "tasks.json"  # in a launch's folder: the names of its tasks, by number
+# A job in any other state may yet be requeued. If it is not, Slurm soon forgets it.
+FORGOTTEN = "FORGOTTEN"
+ENDED = ("CANCELLED", "COMPLETED", "FAILED", FORGOTTEN)
+
+
+def squeue(*options: str) -> list[str]:
+    return ["squeue", f"--user={getpass.getuser()}", "--all", "--array", "--noheader", *options]
+
+
+class QueueWatcher(InfoWatcher):  # type: ignore[misc]
+    def _make_command(self) -> list[str]:
+        return squeue("--states=all", "--format=%i %T")
+
+    def read_info(self, string: bytes) -> dict[str, dict[str, str]]:
+        listed = (line.partition(" ") for line in string.decode().splitlines())
+        states = dict.fromkeys(self._info_dict, FORGOTTEN) | {job: s for job, _, s in listed}
+        return {job: {"State": state} for job, state in states.items()}
+
+    def get_state(self, job_id: str, mode: str = "standard") -> str:
+        return str(self.get_info(job_id, mode).get("State", "UNKNOWN"))
+
+    def is_done(self, job_id: str, mode: str = "standard") -> bool:
+        return self.get_state(job_id, mode) in ENDED
+
+
+def begin(folder: Path, names: list[str]) -> None:
+    """Before a launch from this folder is submitted."""
+    SlurmJob.watcher = QueueWatcher(delay_s=60)
+    write_json(folder / TASKS, {"names": names})
+
+
+def jobs_in(folder: Path) -> list[SlurmJob]:
+    names = [file.parent.name for file in folder.glob(".submitit/[0-9]*/*_submitted.pkl")]
+    return [SlurmJob(folder / ".submitit/%j", name) for name in names]
+
+
+def require_not_queued(names: Iterable[str], logs: Path) -> None:
+    """A second job for a run would wait its turn, and then fail or make the first one fail."""
+    launches = {file.parent.resolve(): file for file in logs.glob(f"*/{TASKS}")}
+    if not launches:
+        return
+    with naming("cannot read Slurm's queue", (OSError, subprocess.CalledProcessError)):
+        listed = subprocess.check_output(squeue("--format=%i %o"), errors="surrogateescape")
+    wanted, queued = set(names), []
+    for job, _, script in (line.partition(" ") for line in listed.splitlines()):
+        for folder in launches.keys() & Path(script).parents:
+            number = int(job.partition("_")[2] or 0)
+            queued += [job] * (read_json(launches[folder])["names"][number] in wanted)
+    require(
+        not queued,
+        "some of these runs are still in Slurm's queue. Repeat the command once they have ended, "
+        f"or first run: scancel {' '.join(queued)}",
+    )
