@@ -38,10 +38,14 @@ def split_argument(argument: str) -> tuple[str, str]:
     return key.lstrip("+"), value
 
 
+def is_unset(key: str, value: str) -> bool:
+    return key in PATHS and value == "null"  # as `--help` and YAML spell no path
+
+
 def read_values(key: str, value: str, is_list: bool) -> list[str]:
-    """The value, or those of its sweep."""
-    if key in PATHS and value == "null":  # as `--help` and YAML spell no path
-        return [""]
+    """The value, or those of its sweep. None leaves the default."""
+    if is_unset(key, value):
+        return []
     if key in AS_TYPED:
         return [str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value]
     whole = f"[{value}]" if is_list and not value.startswith(("[", "null")) else value

@@ -9,7 +9,7 @@ from envs.video import FAULTS, write_video
 from experiments.commands import EvalCommand
 from experiments.episode_plan import plan_episodes, protocol
 from experiments.evaluation import Evaluation, place
-from experiments.records import RECORDS, Record, read_records
+from experiments.records import CHANGE_THE_TEST, RECORDS, Record, read_records
 from experiments.report.ledger import summarise
 from experiments.report.scores import as_row
 from experiments.rollouts import Rollout, play, simulators
@@ -63,7 +63,11 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
     records, folder = evaluation.records(), evaluation.folder
     for record in records:
         own = record | {"protocol": str(record.get("protocol")).partition(" ")[0]}
-        differing = [k for k, v in common.get(record["split"], {}).items() if own.get(k) != v]
+        differing = [
+            key
+            for key, value in common.get(record["split"], {}).items()
+            if own.get(key) != value and key not in CHANGE_THE_TEST  # the protocol covers those
+        ]
         require(
             not differing,
             f"{folder} holds results with another {' and '.join(differing)}; move it away",

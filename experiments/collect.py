@@ -16,7 +16,8 @@ from envs.workers import Worker, call_each, start_workers
 from experiments.commands import CollectCommand
 from experiments.config import CollectConfig
 from experiments.cores import usable_cores
-from experiments.files import digest, exclusive
+from experiments.digests import digest
+from experiments.files import exclusive
 from experiments.names import chosen
 from experiments.settings import require_same
 from octap.console import progress, say

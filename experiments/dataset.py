@@ -1,6 +1,7 @@
 """A benchmark's demonstrations, indexed, and the frames of them that a run trains on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from envs.registry import get_benchmark
 from experiments.config import CacheConfig, TrainConfig
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
-from experiments.runs import Run
+from experiments.runs import RUN_FILE, Run
 from octap.console import progress, say
 from octap.errors import naming, require
 from policy.embodiments import Embodiment, build_embodiment
@@ -49,10 +50,18 @@ class Dataset:
         # Of the contents, so that the dataset may move.
         self.digest, self._of_bytes = map(digest, zip(*pairs, strict=True))
 
-    def digest_for(self, run: Run | None) -> str:
+    def digest_for(self, run: Run) -> str:
         """A run from before 0.3.0 knows a dataset by its exact bytes."""
-        exact = run and run.contents["data.root"] == self._of_bytes
-        return self._of_bytes if exact else self.digest
+        return self._of_bytes if run.contents["data.root"] == self._of_bytes else self.digest
+
+    def digest_beside(self, out: Path) -> str:
+        """For a new run, which must pool with such runs in its study or sweep."""
+        if self._of_bytes != self.digest:
+            for file in out.absolute().parent.parent.glob(f"*/*/{RUN_FILE}"):
+                with suppress(OSError):
+                    if self._of_bytes.encode() in file.read_bytes():
+                        return self._of_bytes
+        return self.digest
 
     def parts(self, percent: int = 100, held_out: bool = False) -> list[Part]:
         return [

@@ -7,7 +7,7 @@ from platformdirs import user_data_path
 
 from envs.benchmark import Benchmark, Episode, Installation, Provenance, SimulatedBenchmark
 from experiments.config import EvalConfig
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.names import chosen
 from octap.errors import require
 

@@ -13,7 +13,7 @@ from experiments.evaluation import Evaluation
 from experiments.held_out import held_out_error
 from experiments.identity import require_unchanged
 from experiments.ranks import Ranks
-from experiments.records import FORMAT_VERSION, Record
+from experiments.records import CHANGE_THE_TEST, FORMAT_VERSION, Record
 from experiments.runs import finished_runs
 from octap.console import Row, counted, print_table
 from octap.errors import OctapError, require, require_no_failures
@@ -68,6 +68,9 @@ def evaluate_run(
         "weights": run.policy,
         "precision": [run.precision, hardware.precision_name(dtype)],
     }
+    for key, usual in CHANGE_THE_TEST.items():  # the variant may name only a group's file
+        if (value := getattr(command.eval, key)) != usual:
+            identity[key] = value
     if isinstance(benchmark, SimulatedBenchmark):
         require(
             not (command.eval.shard and benchmark.searches_seeds) or command.eval.seeds_dir,

@@ -21,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.config import TrainConfig
-from experiments.files import digest, digest_code
+from experiments.digests import digest, digest_code
 from experiments.index import Index
 from experiments.loading import load_ahead
 from octap.console import progress, say

@@ -14,8 +14,8 @@ from backbones import grounding, hardware
 from backbones.base import Answer
 from backbones.registry import build_speaker
 from experiments.commands import GroundCommand
+from experiments.digests import digest
 from experiments.drawing import draw, read_picture
-from experiments.files import digest
 from octap.console import print_table, progress, say
 from octap.errors import require
 from octap.formats import staged, write_json

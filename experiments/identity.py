@@ -13,7 +13,7 @@ from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.commands import TrainCommand
 from experiments.dataset import Dataset, Samples
-from experiments.files import digest_files
+from experiments.digests import digest_files
 from experiments.runs import Run, digest_policy
 from experiments.settings import bearing, label
 from octap.errors import require
@@ -60,7 +60,8 @@ def digest_contents(
     backbone: BackboneConfig,
     earlier: Run | None,
 ) -> dict[str, str]:
-    contents = {"data.root": data.digest_for(earlier), "backbone": digest_backbone(backbone)}
+    dataset = data.digest_for(earlier) if earlier else data.digest_beside(Path(command.out))
+    contents = {"data.root": dataset, "backbone": digest_backbone(backbone)}
     if command.data.percent < 100 or data.benchmark.holdout:
         contents["episodes"] = samples.choice  # which follows from the folders' names
     return contents

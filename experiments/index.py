@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from envs import lerobot_layout, parquet, video
 from envs.demonstrations import Demonstrations
-from experiments.files import ENDINGS, digest, digest_code, digest_file, digest_saved
+from experiments.digests import ENDINGS, digest, digest_code, digest_file, digest_saved
 from experiments.loading import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require

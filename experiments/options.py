@@ -77,7 +77,8 @@ class Options:
         hint: str = "add -m to sweep over them",
     ) -> list[Job]:
         """One job, or with `multirun` one for each combination, each in a folder of its own."""
-        choices = dict(self._read(argument) for argument in arguments)
+        read = dict(map(self._read, arguments))
+        choices = {key: values for key, values in read.items() if values}
         swept = [key for key, values in choices.items() if len(values) > 1]
         require(multirun or not swept, f"several values for {' and '.join(swept)}: {hint}")
         count = prod(map(len, choices.values()))

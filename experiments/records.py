@@ -12,6 +12,9 @@ FORMAT_VERSION = 1
 RECORDS = "episodes.jsonl"
 HELD_OUT = "held_out.json"
 
+# Settings that make it another test, with their usual values. A record has those that differ.
+CHANGE_THE_TEST = {"control": "none", "step_limit": None}
+
 type Record = dict[str, Any]
 
 # These are enough for a report, so that results from elsewhere can join.

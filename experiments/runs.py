@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from envs.benchmark import Provenance
 from experiments.commands import TrainCommand
-from experiments.files import digest, digest_files, find_files
+from experiments.digests import digest, digest_files
+from experiments.files import find_files
 from experiments.settings import bearing, require_same
 from octap.errors import naming, require
 from octap.formats import read_versioned, write_json
@@ -85,6 +86,9 @@ class Run:
             f"{' and '.join(changed)} changed after {folder} was begun\n"
             "Restore what it was begun with, or name another folder with out=.",
         )
+
+    def require_embodiment(self, folder: Path, now: dict[str, Any]) -> None:
+        require_same(folder, self.embodiment or now, now)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

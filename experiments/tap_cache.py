@@ -24,7 +24,7 @@ from backbones.base import Backbone, Prepare
 from backbones.taps import Taps
 from experiments.commands import TrainCommand
 from experiments.dataset import Samples
-from experiments.files import digest, digest_code, digest_files
+from experiments.digests import digest, digest_code, digest_files
 from experiments.loading import load_ahead
 from octap.console import progress, say
 from octap.formats import staged

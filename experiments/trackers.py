@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.runs import Run
 
 

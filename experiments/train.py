@@ -121,7 +121,7 @@ def _is_finished(command: TrainCommand, run: Run) -> bool:
             return True
         was, now = ({"train.precision": each.precision} for each in (earlier, run))
         require_same(out, was, now)
-        require_same(out, earlier.embodiment or run.embodiment, run.embodiment)
+        earlier.require_embodiment(out, run.embodiment)
     return False
 
 

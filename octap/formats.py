@@ -55,6 +55,8 @@ def stream_lines(path: Path) -> Iterator[Any]:
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, marked in enumerate(file, 1):
             line = marked.lstrip("\ufeff")  # joined files keep their marks
+            if number > 1:  # a machine that crashes leaves zeros for its last writes
+                line = line.rstrip("\0")
             try:
                 line.encode()
                 yield json.loads(line)

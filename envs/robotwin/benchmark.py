@@ -22,6 +22,7 @@ from envs.workers import SimulatorSpec
 from octap.errors import require, require_choices
 
 HERE = Path(__file__).parent
+RANDOMISED_TASK = ".randomized"  # ends the name of a task in its second kind of scene
 STEP_LIMITS = {
     row["task"]: int(row["step_limit"])
     for row in csv.DictReader((HERE / "tasks.csv").read_text().split())
@@ -167,7 +168,7 @@ def _episode(
     both = split == "in_distribution" and kind == RANDOMISED
     return Episode(
         split=split,
-        task=f"{task}.randomized" if both else task,
+        task=task + RANDOMISED_TASK if both else task,
         index=index,
         seed=int(episode_stream(f"test/{task}/{kind}", index, seed).integers(2**48)),
         instruction=scene["instruction"],

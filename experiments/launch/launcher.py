@@ -73,11 +73,11 @@ class Launcher:
             options = config.hydra.launcher
             self.ranks = options.nodes * options.tasks_per_node if self.submits else self.processes
 
-    def require_not_queued(self, tasks: list[Task], logs: Path) -> None:
-        if self.on_slurm:
+    def require_not_queued(self, tasks: list[Task]) -> None:
+        if self.on_slurm and tasks:
             from experiments.launch.slurm import require_not_queued  # it needs the extra
 
-            require_not_queued([task.name for task in tasks], logs)
+            require_not_queued(task.work for task in tasks)
 
     def run(self, tasks: list[Task], logs: Path) -> dict[str, str]:
         """Waits for all the tasks, and returns the reason for each that failed."""
@@ -88,7 +88,7 @@ class Launcher:
         if self.on_slurm:
             from experiments.launch.slurm import begin
 
-            begin(folder, [task.name for task in tasks])
+            begin(folder, [task.work for task in tasks])
         with self._composed() as config, read_write(config.hydra), interrupted_by_sigterm():
             config.hydra.sweep.dir = str(folder.resolve()).replace("${", r"\${")
             slots = self._share_machine(config.hydra.launcher) if self.name == "joblib" else []

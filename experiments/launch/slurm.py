@@ -3,6 +3,7 @@
 import getpass
 import subprocess
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from submitit import SlurmJob
@@ -11,7 +12,7 @@ from submitit.core.core import InfoWatcher
 from octap.errors import naming, require
 from octap.formats import read_json, write_json
 
-TASKS = "tasks.json"  # in a launch's folder: the names of its tasks, by number
+TASKS = "octap-tasks.json"  # in a launch's folder: each task's `work`, by number
 # A job in any other state may yet be requeued. If it is not, Slurm soon forgets it.
 FORGOTTEN = "FORGOTTEN"
 ENDED = ("CANCELLED", "COMPLETED", "FAILED", FORGOTTEN)
@@ -37,10 +38,10 @@ class QueueWatcher(InfoWatcher):  # type: ignore[misc]
         return self.get_state(job_id, mode) in ENDED
 
 
-def begin(folder: Path, names: list[str]) -> None:
+def begin(folder: Path, work: list[str]) -> None:
     """Before a launch from this folder is submitted."""
     SlurmJob.watcher = QueueWatcher(delay_s=60)
-    write_json(folder / TASKS, {"names": names})
+    write_json(folder / TASKS, {"work": work})
 
 
 def jobs_in(folder: Path) -> list[SlurmJob]:
@@ -48,18 +49,14 @@ def jobs_in(folder: Path) -> list[SlurmJob]:
     return [SlurmJob(folder / ".submitit/%j", name) for name in names]
 
 
-def require_not_queued(names: Iterable[str], logs: Path) -> None:
+def require_not_queued(work: Iterable[str]) -> None:
     """A second job for a run would wait its turn, and then fail or make the first one fail."""
-    launches = {file.parent.resolve(): file for file in logs.glob(f"*/{TASKS}")}
-    if not launches:
-        return
     with naming("cannot read Slurm's queue", (OSError, subprocess.CalledProcessError)):
         listed = subprocess.check_output(squeue("--format=%i %o"), errors="surrogateescape")
-    wanted, queued = set(names), []
+    wanted, queued, read = set(work), [], cache(read_json)
     for job, _, script in (line.partition(" ") for line in listed.splitlines()):
-        for folder in launches.keys() & Path(script).parents:
-            number = int(job.partition("_")[2] or 0)
-            queued += [job] * (read_json(launches[folder])["names"][number] in wanted)
+        if (file := Path(script).parent.parent / TASKS).is_file():  # or it is another program's
+            queued += [job] * (read(file)["work"][int(job.partition("_")[2] or 0)] in wanted)
     require(
         not queued,
         "some of these runs are still in Slurm's queue. Repeat the command once they have ended, "

@@ -7,6 +7,7 @@ from experiments.arguments import split_argument
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.launch.task import Task
 from experiments.options import Job, Options
+from experiments.settings import bearing, label
 from octap.console import say
 from octap.errors import OctapError, require_no_failures
 
@@ -20,7 +21,7 @@ def sweep(
     jobs = options.jobs([f"{k}={v}" for k, v in given.items() if k not in theirs], multirun)
     if theirs:
         launcher, (tasks, logs) = Launcher(theirs), _tasks(options.command, jobs, multirun)
-        launcher.require_not_queued(tasks, logs)
+        launcher.require_not_queued(tasks)
         require_no_failures(launcher.run(tasks, logs), len(tasks))
     elif len(jobs) == 1:
         run(options, jobs[0])
@@ -40,14 +41,21 @@ def _tasks(command: str, jobs: list[Job], multirun: bool) -> tuple[list[Task], P
     """With the folder for their logs, which is hidden where it lies in a run's."""
     if command == "train":
         out = Path(jobs[0].config.out)
-        tasks = [Task(Path(job.config.out).name, [job.line]) for job in jobs]
+        tasks = [
+            Task(Path(job.config.out).name, [job.line], str(Path(job.config.out).resolve()))
+            for job in jobs
+        ]
         return tasks, out.parent / "logs" if multirun else out / ".logs"
     from experiments.runs import finished_runs
 
     top = Path(jobs[0].config.run)
     runs = finished_runs(top)
     return [
-        Task(f"{folder} {name}".strip(), [[*job.line, f"run={folder}"]])
+        Task(
+            f"{folder} {name}".strip(),
+            [[*job.line, f"run={folder}"]],
+            f"{folder.resolve()} {label(bearing(job.changes))} {job.config.eval.share}",
+        )
         for job, name in zip(jobs, _names(jobs), strict=True)
         for folder in runs
     ], top / (".logs" if top in runs else "logs")

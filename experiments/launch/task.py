@@ -27,6 +27,7 @@ PEER_CHECK = 30  # seconds between looks at other processes' outcomes
 class Task:
     name: str
     steps: list[list[str]]  # arguments of `octap`, run until one fails
+    work: str = ""  # equal for tasks that write the same files, however they were spelled
 
 
 @dataclass(frozen=True)

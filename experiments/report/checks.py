@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from experiments.digests import digest
 from experiments.report.comparisons import Comparison, Pair
 from experiments.report.conditions import listing, under
 from experiments.report.sections import Row, Section
@@ -90,6 +91,8 @@ def _about(row: Row) -> Iterator[str]:
         yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.arm.runs)}."
     if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
         yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
+    if len({digest(run.embodiment) for run in row.runs if run.embodiment}) > 1:
+        yield f"The runs of {row.name} differ in the layout of their cameras, state or action."
     for key, values in _recorded(row).items():
         if len(values) > 1:
             yield f"The results of {row.name} differ in {key}: {_both(values)}."

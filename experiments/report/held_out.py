@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from math import isfinite
 from pathlib import Path
 
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.records import FORMAT_VERSION, REQUIRED, Record
 from experiments.report.conditions import Condition
 from experiments.report.scores import Origin, Score, conflict
@@ -33,6 +33,8 @@ def _read(file: Path) -> Record:
         for key in ("benchmark", "backbone", "variant", "seed", "split"):
             require(isinstance(record[key], REQUIRED[key]), f"its '{key}' is of the wrong type")
         settings = Condition.of(record).settings
+        if control := record.get("control"):
+            settings["eval.control"] = control
         asked = [settings.get(key) for key in ("data", "eval.control", "eval.seed")]
         return record | {
             "error_percent": float(record["error_percent"]),

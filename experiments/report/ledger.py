@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from experiments.records import Record
+from experiments.records import CHANGE_THE_TEST, Record
 from experiments.report.conditions import Condition, listing, plain, split_order
 from experiments.report.scores import Origin, Score, conflict
 from experiments.report.statistics import Sample
@@ -13,7 +13,7 @@ from experiments.report.statistics import Sample
 # What the lines of one evaluation share, so that it is looked at only where it changes.
 CONTEXT = (
     "benchmark", "backbone", "variant", "split", "seed", "protocol", "training", "weights",
-    "planned", "precision", "simulator",
+    "planned", "precision", "simulator", *CHANGE_THE_TEST,
 )  # fmt: skip
 
 type Episodes = frozenset[tuple[str, int]]  # by task and number

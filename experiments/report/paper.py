@@ -33,7 +33,7 @@ def counterpart(row: Row, split: str) -> float | None:
     """The paper's score for this backbone, data and split. Ablations and controls have none."""
     benchmark, backbone, _ = row.condition
     changed = (key for key in row.condition.settings if not key.endswith((".path", ".revision")))
-    if any(under(key, "backbone") for key in changed):
+    if split not in row.scores or any(under(key, "backbone") for key in changed):
         return None
     wanted = backbone, split, row.setting(PERCENT)
     for each in reported(benchmark):

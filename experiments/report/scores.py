@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from experiments.records import Record
+from experiments.records import CHANGE_THE_TEST, Record
 from experiments.report.conditions import Condition
 from experiments.report.statistics import Estimate, Sample, interval
 from octap.errors import OctapError, require
@@ -21,6 +21,7 @@ class Origin:
     shared: dict[str, str | None] = field(default_factory=dict)
     weights: dict[int, str] = field(default_factory=dict)  # by seed
     facts: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    changed: dict[str, str] = field(default_factory=dict)  # of `CHANGE_THE_TEST`
 
     def admit(self, record: Record, file: Path | None) -> None:
         self.files |= {file} if file else set()
@@ -34,6 +35,7 @@ class Origin:
                 f"results for {Condition.of(record).name} on {record['split']} differ in their "
                 f"{what}, and cannot be pooled; report them separately{_seen_in(file)}",
             )
+        self.changed |= {key: str(record[key]) for key in CHANGE_THE_TEST if record.get(key)}
         if record.get("error"):
             return
         weights = str(record.get("weights") or "")

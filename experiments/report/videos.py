@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.records import Record
 from experiments.report.conditions import Condition, plain
 

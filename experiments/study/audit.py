@@ -4,8 +4,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from experiments.digests import digest
 from experiments.evaluation import Evaluation
-from experiments.files import digest
 from experiments.runs import Run, earlier_run
 from experiments.study.design import Arm, StudyRun
 
@@ -26,25 +26,26 @@ class Audit:
         evaluate = [*arm.evaluate.line, f"run={folder}"]
         earlier = earlier_run(replace(arm.train.config, seed=run.seed, out=folder))
         if earlier:
-            earlier.require_contents(run.folder, self._contents(arm, earlier))
+            self._require_unchanged(arm, earlier, run.folder)
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
         scored = Evaluation(replace(arm.evaluate.config, run=folder), arm.evaluate.changes)
         return [] if scored.is_whole() else [evaluate]
 
-    def _contents(self, arm: Arm, earlier: Run) -> dict[str, str]:
-        """Of the files that can change. A hub commit cannot, and a plan may have no dataset."""
+    def _require_unchanged(self, arm: Arm, earlier: Run, folder: Path) -> None:
+        """The files that can change. A hub commit cannot, and a plan may have no dataset."""
         from experiments.identity import digest_backbone, pinned
         from experiments.train import read_data
 
-        config, found = arm.train.config, {}
+        config = arm.train.config
         if arm.root.is_dir():
             if (key := digest([asdict(config.benchmark), str(arm.root)])) not in self.datasets:
                 self.datasets[key] = read_data(config)[0]
-            found["data.root"] = self.datasets[key].digest_for(earlier)
+            data = self.datasets[key]
+            earlier.require_contents(folder, {"data.root": data.digest_for(earlier)})
+            earlier.require_embodiment(folder, data.embodiment.describe())
         if earlier.has_own_files:
             backbone = pinned(config.backbone, earlier)
             if (key := repr(backbone.sources())) not in self.digests:
                 self.digests[key] = digest_backbone(backbone)
-            found["backbone"] = self.digests[key]
-        return found
+            earlier.require_contents(folder, {"backbone": self.digests[key]})

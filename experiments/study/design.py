@@ -9,10 +9,11 @@ from pathlib import Path
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
-from experiments.arguments import FREE_FORM, MOST_RUNS, split_argument
+from experiments.arguments import FREE_FORM, MOST_RUNS, is_unset, split_argument
 from experiments.commands import StudyCommand
+from experiments.digests import digest
 from experiments.episode_plan import plan_tasks
-from experiments.files import digest, safe_name
+from experiments.files import safe_name
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.names import require_known
 from experiments.options import Job, Options
@@ -123,6 +124,7 @@ class Design:
         named += [safe_name(ablation.name)] * bool(ablation.settings)
         home = self.out / safe_name(place.name)
         settings = self.shared | {k: v for choice in choices for k, v in choice.settings.items()}
+        settings = {key: value for key, value in settings.items() if not is_unset(key, value)}
         with naming(name):
             collect = None
             if settings["benchmark"] == Tabletop.name and "data.root" not in settings:

@@ -16,11 +16,15 @@ def run_study(design: Design) -> None:
         require(arm.collect or arm.root.is_dir(), f"data.root {arm.root} is not a folder")
     _collect(design)
     audit = Audit()
-    tasks = [Task(run.name, steps) for run in design.runs if (steps := audit.steps(run))]
+    tasks = [
+        Task(run.name, steps, str(run.folder.resolve()))
+        for run in design.runs
+        if (steps := audit.steps(run))
+    ]
     say(f"{len(design.runs) - len(tasks)} of {len(design.runs)} runs are finished.")
-    design.launcher.require_not_queued(tasks, logs := design.out / "logs")
+    design.launcher.require_not_queued(tasks)
     write_manifest(design)
-    failures = design.launcher.run(tasks, logs)
+    failures = design.launcher.run(tasks, design.out / "logs")
     try:
         if find_records(design.out) or find_files(design.out, HELD_OUT):
             from experiments.report.page import report

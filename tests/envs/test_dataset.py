@@ -12,7 +12,7 @@ from envs.workers import start_workers
 from experiments import collect
 from experiments.cli import main
 from experiments.dataset import Dataset
-from experiments.files import digest_files
+from experiments.digests import digest_files
 from octap import OctapError
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.batches import Batches
 from experiments.dataset import Dataset, Samples
-from experiments.files import digest_files
+from experiments.digests import digest_files
 from experiments.options import Options
 from experiments.runs import Run
 from octap import OctapError, Policy
@@ -312,10 +312,10 @@ def test_only_the_runs_own_data_can_score_it(custom_run, root, refusal):
     assert "not the dataset" in refusal("eval", f"run={custom_run}", f"data.root={root}")
 
 
-def test_a_run_that_knew_its_dataset_by_its_bytes_is_still_scored(
-    custom_run, root, score, tmp_path
+def test_a_run_that_knew_its_dataset_by_its_bytes_is_scored_and_pooled(
+    custom, custom_run, root, score, octap, tmp_path
 ):
-    expected, run = score(f"run={custom_run}"), shutil.copytree(custom_run, tmp_path / "run")
+    expected, run = score(f"run={custom_run}"), shutil.copytree(custom_run, tmp_path / "a" / "run")
     tasks = root / "meta" / "tasks.jsonl"
     tasks.write_bytes(tasks.read_bytes().replace(b"\n", b"\r\n"))
     assert score(f"run={run}", f"data.root={root}") == expected
@@ -323,6 +323,8 @@ def test_a_run_that_knew_its_dataset_by_its_bytes_is_still_scored(
     stored.contents["data.root"] = digest_files(LeRobotDemonstrations(root).files())
     stored.write(run)
     assert score(f"run={run}", f"data.root={root}") == expected
+    octap(*custom, f"data.root={root}", "seed=1", f"out={tmp_path / 'b' / 'new'}")
+    assert Run.read(tmp_path / "b" / "new").contents == stored.contents
 
 
 def test_a_dataset_whose_columns_were_reordered_is_refused(
@@ -334,6 +336,21 @@ def test_a_dataset_whose_columns_were_reordered_is_refused(
     assert "another order" in refusal("eval", f"run={custom_run}", f"data.root={root}")
     shutil.rmtree(shutil.copytree(custom_run, tmp_path / "run") / "policy")
     assert "action_names" in refusal(*custom, f"data.root={root}", f"out={tmp_path / 'run'}")
+
+    settings = dict(argument.split("=", 1) for argument in custom[1:]) | {"data.root": str(root)}
+    lists = {f"{key}s": [settings.pop(key)] for key in ("benchmark", "backbone")}
+    (file := tmp_path / "study.yaml").write_text(json.dumps(lists | {"settings": settings}))
+    shutil.copytree(custom_run, tmp_path / "study" / "custom" / "dinov2_small" / "seed=0")
+    assert "action_names" in refusal("study", f"study={file}", f"out={tmp_path / 'study'}")
+
+
+def test_a_control_in_a_group_file_reaches_the_report(custom_run, octap, tmp_path):
+    run = shutil.copytree(custom_run, tmp_path / "copy", ignore=shutil.ignore_patterns("eval"))
+    (tmp_path / "eval").mkdir()
+    (tmp_path / "eval" / "blind.yaml").write_text("{seed: 0, control: blank_image, videos: 0}")
+    octap("eval", "--config-dir", tmp_path, "eval=blind", f"run={run}")
+    octap("report", run)
+    assert "played with eval.control=blank" in (run / "report" / "held_out.tex").read_text()
 
 
 def test_inspect_prints_a_summary_and_draws_a_sheet(clean, octap, capsys, tmp_path):

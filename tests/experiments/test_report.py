@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import lerobot_datasets
 import numpy as np
@@ -16,6 +17,7 @@ from experiments.report import curves, markup, page
 from experiments.report.ledger import summarise
 from experiments.report.results import Results
 from experiments.report.sections import arrange
+from experiments.runs import Run
 from octap import OctapError
 from octap.formats import write_json
 
@@ -179,6 +181,13 @@ def test_every_cut_is_forgiven_but_no_faulty_last_line(tmp_path):
         path.write_text(line, encoding)
         with pytest.raises(OctapError, match="not UTF-8"):
             read_records(path)
+
+
+def test_the_zeros_that_a_crash_leaves_are_a_cut(tmp_path):
+    [record], path = records(1, 1), tmp_path / "episodes.jsonl"
+    for begun in ("", '{"benchmark": "b", "se'):
+        path.write_text(f"{json.dumps(record)}\n{begun}" + "\0" * 200)
+        assert read_records(path) == [record]
 
 
 def test_names_that_look_the_same_are_one():
@@ -531,6 +540,37 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
 def test_a_control_that_every_row_shares_is_still_named(report, tmp_path):
     arm(tmp_path, "x", [5, 6], evaluation={"eval.control": "blank_image"})
     assert "benchmark: played with eval.control=blank_image." in report()
+
+
+def test_a_control_in_a_group_file_is_named_and_has_no_counterpart(report, tmp_path):
+    write_run(tmp_path, "groundingpi", 0, {}, "robocasa_gr1", tasks="t" * 24)
+    wins = {ID: dict.fromkeys(map(str, range(24)), 8)}
+    write_episodes(tmp_path, wins, evaluation={"eval": "blind"}, control="blank_image")
+    assert "played with eval.control=blank" in (text := report()) and "reported 37.75" not in text
+
+
+def test_half_the_tasks_in_both_kinds_of_scene_are_not_all_of_them(report, tmp_path):
+    write_run(tmp_path, "x", 0, {}, "robotwin")
+    wins = {f"{n}{kind}": 1 for n in range(25) for kind in ("", ".randomized")}
+    write_episodes(tmp_path, {ID: wins}, 2)
+    (tmp_path / "run.json").unlink()
+    assert "only some of the tasks" in report()
+
+
+def test_a_row_with_fewer_splits_is_drawn_beside_the_papers_scores(tmp_path):
+    for percent, splits in ((50, [ID]), (100, [ID, "unseen_appearance"])):
+        changes = {"data.percent": percent}
+        arm(tmp_path, "groundingpi", [5], changes, str(percent), "robocasa_gr1", splits)
+    page.report(tmp_path)
+    assert (tmp_path / "report" / "data_efficiency.png").exists()
+
+
+def test_seeds_that_saw_their_columns_in_another_order_are_named(report, tmp_path):
+    arm(tmp_path, "x", [5, 6])
+    for seed, names in enumerate(("ab", "ba")):
+        place = tmp_path / "x" / str(seed)
+        replace(Run.read(place), embodiment={"action_names": list(names)}).write(place)
+    assert "differ in the layout" in report()
 
 
 @pytest.mark.parametrize("wins", [0, 100])

@@ -13,8 +13,11 @@ import pytest
 from processes import family, has_ended, wait_until
 
 from experiments.launch.launcher import Launcher
-from experiments.launch.slurm import QueueWatcher
+from experiments.launch.slurm import QueueWatcher, begin, require_not_queued
+from experiments.launch.sweep import _tasks
 from experiments.launch.task import Runner, Task
+from experiments.options import Options
+from octap import OctapError
 from octap.formats import append_line, read_lines
 
 SLURM = ["hydra/launcher=submitit_slurm", "hydra.launcher.mem_gb=3"]
@@ -176,6 +179,26 @@ def test_a_queued_run_is_not_submitted_twice_and_a_cancelled_one_is_noticed(stud
             subprocess.run(["scancel", "-noctap"], check=True)
         said = first.communicate(timeout=180)[1]
     assert first.returncode == 1 and said.count("killed or cancelled") == 3
+
+
+def test_queued_work_is_known_however_it_is_spelled(finished_run, monkeypatch, tmp_path):
+    def work(command, *line, multirun=False):
+        tasks, _ = _tasks(command, Options(command).jobs(line, multirun), multirun)
+        return [task.work for task in tasks]
+
+    monkeypatch.chdir(finished_run)
+    monkeypatch.setattr("submitit.SlurmJob.watcher", None)
+    blind, train = "eval.control=blank_image", ["backbone=vit_base", "data.root=d"]
+    sweep = work("train", *train, "out=s", "seed=0,1", multirun=True)
+    begin(tmp_path, [*work("eval", "run=.", blind), *sweep])
+    listed = "".join(f"7_{n} {tmp_path}/.submitit/job.sh\n" for n in range(3)) + "8 (null)\n"
+    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: listed)
+    for other in (["eval.control=wrong_instruction"], [blind, "eval.shard=2/4"], []):
+        require_not_queued(work("eval", "run=.", *other))
+    with pytest.raises(OctapError, match=r"scancel 7_0$"):
+        require_not_queued(work("eval", f"run={finished_run}", blind, "eval.workers=1"))
+    with pytest.raises(OctapError, match=r"scancel 7_2$"):
+        require_not_queued(work("train", *train, "seed=1", "out=s/backbone=vit_base,seed=1"))
 
 
 def test_slurm_jobs_end_when_the_queue_says_so_or_forgets_them(monkeypatch):

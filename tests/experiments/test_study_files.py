@@ -5,6 +5,7 @@ import json
 import pytest
 
 from experiments.commands import StudyCommand
+from experiments.options import Options
 from experiments.report.study import read_study
 from experiments.study.design import Design
 from experiments.study.manifest import describe, write_manifest
@@ -120,6 +121,9 @@ def test_null_is_no_folder_and_a_processors_numbers_stay_numbers(write):
     arm = design(write(BASE + text)).arms[0]
     assert not arm.train.config.cache.dir and not arm.evaluate.config.eval.python
     assert arm.train.config.backbone.processor["image_mean"] == [0.5, 1, 0]
+    study = design(write(BASE + "settings: {data.root: x}"), "data.root=null")
+    assert study.arms[0].collect
+    assert Options("demo").jobs(["out=null"])[0].config.out == "runs/demo"
 
 
 def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from experiments.files import digest
+from experiments.digests import digest
 from experiments.runs import Run
 from experiments.settings import label
 from octap.formats import write_json, write_lines
