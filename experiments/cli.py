@@ -94,7 +94,8 @@ def _report(arguments: list[str]) -> None:
     )
     from experiments.report.page import report
 
-    report(Path(folders[0]).expanduser(), *(text.partition("=")[2] for text in references))
+    typed = folders[0] if Path(folders[0]).is_dir() else folders[0].removeprefix("run=")
+    report(Path(typed).expanduser(), *(text.partition("=")[2] for text in references))
 
 
 def _run(options: "Options", job: "Job") -> None:

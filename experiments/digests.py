@@ -23,12 +23,12 @@ def digest_file(path: Path) -> str:
         return file_digest(file, xxh3_128).hexdigest()
 
 
-def digest_saved(path: Path) -> str:
+def digest_saved(path: Path, ending: bytes | None = None) -> str:
     """As `digest_file`, but of JSON as programs write it, whatever an editor did to its lines."""
     if path.suffix not in ENDINGS:
         return digest_file(path)
     lines = path.read_bytes().removeprefix(BOM_UTF8).splitlines()
-    clean = b"\n".join(line for line in lines if line.strip()) + ENDINGS[path.suffix]
+    clean = b"\n".join(line for line in lines if line.strip()) + (ending or ENDINGS[path.suffix])
     return xxh3_128(clean).hexdigest()
 
 

@@ -50,7 +50,11 @@ def require_unchanged(policy: Path, run: Run) -> None:
     same = digest_policy(policy) == run.policy
     if same and run.has_own_files:
         same = digest_backbone(read_description(policy)[0]) == run.contents["backbone"]
-    require(same, f"{policy} was changed after training, and is no longer this run's")
+    require(
+        same,
+        f"{policy} was damaged or changed after training, and is no longer this run's. Restore "
+        "it, or move the run's folder away and train again.",
+    )
 
 
 def digest_contents(

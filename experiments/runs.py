@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from envs.benchmark import Provenance
 from experiments.commands import TrainCommand
-from experiments.digests import digest, digest_files
+from experiments.digests import digest, digest_file, digest_saved
 from experiments.files import find_files
 from experiments.settings import bearing, require_same
 from octap.errors import naming, require
@@ -42,7 +42,8 @@ def finished_runs(folder: Path) -> list[Path]:
 
 
 def digest_policy(folder: Path) -> str:
-    return digest_files([folder / "policy.json", folder / "model.safetensors"])[:16]
+    described = digest_saved(folder / "policy.json", b"\n")
+    return digest([described, digest_file(folder / "model.safetensors")])[:16]
 
 
 @dataclass

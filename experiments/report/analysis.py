@@ -15,7 +15,6 @@ class Analysis:
     comparisons: list[Comparison]
     unlike: checks.Differences
     warnings: list[str]
-    caveat: str
 
 
 def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
@@ -27,7 +26,7 @@ def analyse(section: Section, study: Study | None, reference: str | None) -> Ana
     alone = [row.name for row in section.rows if row not in paired and (row.arm or not study)]
     if reference is not None and alone:
         warnings.append(f"With reference={reference}, nothing is compared with {listing(alone)}.")
-    caveat = scope.caveat(section)
+    caveat = scope.caveat(section.rows)
     if caveat and paper.reported(section.benchmark):  # which readers will compare with
         warnings.insert(0, caveat)
-    return Analysis(section, comparisons, unlike, warnings, caveat)
+    return Analysis(section, comparisons, unlike, warnings)

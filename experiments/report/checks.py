@@ -106,9 +106,10 @@ def _all_score(section: Section, split: str, rate: float) -> bool:
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
     """The ways in which episode lists divide the rows, each with its splits."""
     found = defaultdict(list)
+    compared = [row for row in section.rows if row.arm] or section.rows
     for split in section.splits:
         groups = defaultdict(list)
-        for row in section.rows:
+        for row in compared:
             if row.estimate(split):
                 groups[row.scores[split].episode_list].append(row.name)
         if len(groups) > 1:

@@ -40,6 +40,8 @@ def choose_pairs(section: Section, study: Study | None, reference: str | None) -
     rows = [row for row in section.rows if row.arm or not study]
     if reference is not None:
         references = [row for row in rows if row.condition.backbone == reference]
+        if not references:  # it is one of a study's arms, or of another benchmark
+            return [(a, b) for a in rows for b in rows if b.name == reference and a is not b]
         return [
             (row, other)
             for row in rows

@@ -56,6 +56,6 @@ def split_order(split: str) -> tuple[int, str]:
     return (*SPLIT_ORDER, split).index(split), split
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
+def listing(items: Iterable[object], most: int = 5, between: str = ", ") -> str:
     names = list(map(str, items))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+    return between.join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

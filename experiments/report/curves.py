@@ -14,6 +14,7 @@ from experiments.settings import label
 from octap.formats import read_lines
 
 POINTS = 200  # of a loss curve
+CONTROL = "eval.control"
 NO_ABLATION = {"backbone.name", "data", "data.root", "eval.episodes", "eval.tasks", "eval.seed"}
 
 type Series = dict[str, dict[str, Row]]  # by name, then by the setting's value
@@ -21,12 +22,14 @@ type Series = dict[str, dict[str, Row]]  # by name, then by the setting's value
 
 def sweeps(section: Section) -> dict[str, Series]:
     """For each setting, the rows that differ in it alone."""
-    rows = [row for row in section.rows if any(map(row.estimate, row.scores))]
-    keys = sorted({key for row in rows for key in row.settings} - {"backbone"})
+    scored = [row for row in section.rows if any(map(row.estimate, row.scores))]
+    plain = [row for row in scored if row.setting(CONTROL) == "none"] or scored
+    keys = sorted({key for row in scored for key in row.settings} - {"backbone"})
     found = {}
     for key in keys:
         if key in NO_ABLATION:
             continue
+        rows = scored if key == CONTROL else plain
         others = [other for other in keys if other != key]
         series = _along(rows, key, others)
         if key == PERCENT and not series:  # the schedule may shrink with the data

@@ -43,7 +43,7 @@ def markdown_table(table: Table) -> str:
     return "\n".join([markdown(table.caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
-def latex_table(table: Table) -> str:
+def latex_table(table: Table, name: str) -> str:
     """A float for each page's worth of rows, shrunk where it is wider than the line."""
 
     def cell(cell: Cell) -> str:
@@ -59,6 +59,7 @@ def latex_table(table: Table) -> str:
             r"\begin{table}[htbp]",
             r"\centering\small",
             rf"\caption{{{latex(table.caption) if start == 0 else 'Continued.'}}}\smallskip",
+            *[rf"\label{{tab:octap-{name}}}"] * (start == 0),
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
             r"\toprule",

@@ -48,7 +48,8 @@ def report(folder: Path, reference: str | None = None) -> None:
     if reference is not None:
         reference = plain(reference)
         rows = [row for each in sections for row in each.rows if row.arm or not results.study]
-        require_known("reference", reference, sorted({row.condition.backbone for row in rows}))
+        names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.arm}
+        require_known("reference", reference, sorted(names))
     analyses = [analyse(section, results.study, reference) for section in sections]
     with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:
         write_sheets(analyses, draft)
@@ -70,7 +71,7 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
     benchmark = section.benchmark if several else ""
     for topic, table in made.items():
         stem = _free_stem(draft, "tex", topic, benchmark)
-        (draft / f"{stem}.tex").write_text(markup.latex_table(table), encoding="utf-8")
+        (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
     for topic, detail, figure in plates(analysis, results):
         drawn[topic].append(stem := _free_stem(draft, "png", topic, benchmark, detail))
         figures.save(figure, draft, stem)

@@ -1,15 +1,17 @@
-"""Where a score is not the whole benchmark's. A row's name leaves out what all rows share."""
+"""What scores rest on, and where that is not the whole benchmark."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from envs.benchmark import Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS
 from envs.robotwin.benchmark import RANDOMISED_TASK
 from experiments.records import CHANGE_THE_TEST
 from experiments.report.conditions import listing
-from experiments.report.sections import Row, Section
+from experiments.report.sections import Row
+from octap.console import counted
 
+PLAYED = "played with "
 STAND_INS = "+stand-ins"  # ends the version of a simulator that lacks its real assets
 
 
@@ -18,7 +20,7 @@ def departures(row: Row, split: str) -> Iterator[str]:
     for key, usual in CHANGE_THE_TEST.items():
         value = score.origin.changed.get(key) or settings.get(f"eval.{key}", usual)
         if value != usual:
-            yield f"played with eval.{key}={value}"
+            yield f"{PLAYED}eval.{key}={value}"
     if any(value.endswith(STAND_INS) for each in score.origin.facts.values() for value in each):
         yield "played among stand-in assets"
     kind = BENCHMARKS.get(row.condition.benchmark)
@@ -35,16 +37,31 @@ def departures(row: Row, split: str) -> Iterator[str]:
         yield "scored on only some of the tasks"
 
 
-def caveat(section: Section) -> str:
-    """A sentence that must go wherever the section's scores go, or nothing."""
-    scored = [(row, split) for row in section.rows for split in row.scores if row.estimate(split)]
+def caveat(rows: Iterable[Row]) -> str:
+    """A sentence that must go wherever these rows' scores go, or nothing."""
+    scored = [(row, split) for row in rows for split in row.scores if row.estimate(split)]
     everyone = {row for row, _ in scored}
-    rows: dict[str, dict[Row, None]] = defaultdict(dict)
+    found: dict[str, dict[Row, None]] = defaultdict(dict)
     for row, split in scored:
         for departure in departures(row, split):
-            rows[departure][row] = None
-    said = [
-        text if some.keys() == everyone else f"{listing(row.name for row in some)} {text}"
-        for text, some in rows.items()
-    ]
+            found[departure][row] = None
+    said = []
+    for text, some in found.items():
+        if some.keys() == everyone:
+            said.append(text)
+        elif names := [row.name for row in some if text.removeprefix(PLAYED) not in row.name]:
+            said.append(f"{listing(names, between=' and ')} {text}")  # names may hold commas
     return f"Not the whole benchmark: {'; '.join(said)}." if said else ""
+
+
+def sizes(rows: Iterable[Row]) -> str:
+    """A sentence on how many seeds and episodes lie behind these rows' scores, or nothing."""
+
+    def span(counts: list[int], what: str) -> str:
+        return f"{min(counts):,} to " * (min(counts) < max(counts)) + counted(max(counts), what)
+
+    if not (scores := [each for row in rows for each in row.scores.values() if each.estimate]):
+        return ""
+    seeds = span([len(each.seeds) for each in scores], "seed")
+    episodes = span([each.episodes // len(each.seeds) for each in scores], "episode")
+    return f"From {seeds}, with {episodes} of a split for each."

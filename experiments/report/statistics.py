@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, nan, sqrt
+from math import hypot, inf, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -91,14 +91,17 @@ def welch(a: Sample, b: Sample) -> tuple[Estimate, float] | None:
         free = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, frees, strict=True))
     gap, error = a.mean - b.mean, sqrt(sum(variances))
     p_value = max(2 * float(stdtr(free, -abs(gap) / error)), sys.float_info.min)
-    return _gap(gap, _t(free) * error, inf if a.episodes is None else 100), p_value
+    half, limit = _t(free) * error, inf if a.episodes is None else 100
+    return Estimate(gap, max(gap - half, -limit), min(gap + half, limit)), p_value
 
 
 def paired(a: Sample, b: Sample) -> Estimate:
-    """`a` less `b`, for rates of the same runs in the same order, with the floor of `interval`."""
+    """`a` less `b`, for rates of the same runs in the same order, with Newcombe's as its floor."""
     gaps = Sample([x - y for x, y in zip(a.values, b.values, strict=True)], None)
-    floor = Z * sqrt(a.episode_variance + b.episode_variance)
-    return _gap(gaps.mean, max(gaps.half_width, floor), 100)
+    first, second = (interval(Sample([side.mean], side.episodes)) for side in (a, b))  # Wilson's
+    down = max(gaps.half_width, hypot(a.mean - first.low, second.high - b.mean))
+    up = max(gaps.half_width, hypot(first.high - a.mean, b.mean - second.low))
+    return Estimate(gaps.mean, max(gaps.mean - down, -100), min(gaps.mean + up, 100))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -132,7 +135,3 @@ def detectable_gap(seeds: int, comparisons: int) -> float:
 
 def _t(free: float) -> float:
     return float(stdtrit(free, 1 - LEVEL / 2))
-
-
-def _gap(gap: float, half: float, limit: float) -> Estimate:
-    return Estimate(gap, max(gap - half, -limit), min(gap + half, limit))

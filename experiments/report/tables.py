@@ -1,10 +1,10 @@
 """The report's tables, as plain text that the page, Markdown and LaTeX each set in their way."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from math import isnan
 
-from experiments.report import paper
+from experiments.report import paper, scope
 from experiments.report.analysis import Analysis
 from experiments.report.comparisons import OTHER_EPISODES, Comparison
 from experiments.report.conditions import IN_DISTRIBUTION, split_order
@@ -33,17 +33,19 @@ class Table:
 def tables(analysis: Analysis) -> dict[str, Table]:
     """By the stem of their file's name."""
     section = analysis.section
-    ours = {
+    made = {
         "held_out" if section.held_out else "success": _scores(section),
         "gaps": _gaps(analysis),
         "drop": _drops(section),
         "dimensions": _dimensions(section),
+        "reported": _reported(section),
     }
-    made = {
-        name: replace(table, caption=f"{table.caption} {analysis.caveat}".rstrip())
-        for name, table in ours.items()
-    } | {"reported": _reported(section)}
     return {name: table for name, table in made.items() if table.rows}
+
+
+def _about(caption: str, rows: Collection[Row]) -> str:
+    """A table may be printed alone, so its caption says what its own rows rest on."""
+    return " ".join(filter(None, [caption, scope.sizes(rows), scope.caveat(rows)]))
 
 
 def _numbers(estimate: Estimate, sign: str = "") -> tuple[str, str]:
@@ -71,7 +73,7 @@ def _scores(section: Section) -> Table:
         )
     if any(cell.note.startswith("reported") for cell in cells):
         caption += f" Reported: not measured here, but taken from {paper.CITATION}."
-    return Table(caption, ["", "seeds", *section.splits], rows)
+    return Table(_about(caption, section.rows), ["", "seeds", *section.splits], rows)
 
 
 def _seeds(row: Row) -> str:
@@ -100,13 +102,17 @@ def _gaps(analysis: Analysis) -> Table:
     for each in analysis.comparisons:
         pairs.setdefault((each.a, each.b), {})[each.split] = each
     splits = sorted({each.split for each in analysis.comparisons}, key=split_order)
+    pairs = {  # a warning names the others
+        pair: found
+        for pair, found in pairs.items()
+        if any(each.untested != OTHER_EPISODES for each in found.values())
+    }
     rows = [
         (
             f"{a.name} − {b.name}" + f" {UNLIKE}" * ((a, b) in analysis.unlike),
             [_gap(found[split]) if split in found else Cell("–") for split in splits],
         )
         for (a, b), found in pairs.items()
-        if any(each.untested != OTHER_EPISODES for each in found.values())  # a warning names those
     ]
     caption = (
         f"Gaps in {'held-out error' if analysis.section.held_out else 'success'} on "
@@ -117,7 +123,8 @@ def _gaps(analysis: Analysis) -> Table:
     if analysis.unlike:
         keys = dict.fromkeys(key for each in analysis.unlike.values() for key in each)
         caption += f" {UNLIKE} These runs differ in more than is compared: {', '.join(keys)}."
-    return Table(caption, ["", *splits], rows)
+    compared = dict.fromkeys(row for pair in pairs for row in pair)
+    return Table(_about(caption, compared), ["", *splits], rows)
 
 
 def _gap(comparison: Comparison) -> Cell:
@@ -142,14 +149,15 @@ def _drops(section: Section) -> Table:
                 yield Cell("–")
 
     splits = section.dropped
-    rows = [(row.name, list(cells(row))) for row in section.rows if any(map(row.drop, splits))]
+    shown = [row for row in section.rows if any(map(row.drop, splits))]
+    rows = [(row.name, list(cells(row))) for row in shown]
     caption = (
         f"Points of success lost from {IN_DISTRIBUTION} to each other split of "
         f"{section.benchmark}, run by run, with 95% intervals."
     )
     if any(ALONE in cell.text for _, each in rows for cell in each):
         caption += f" {ALONE} One seed: this checkpoint only."
-    return Table(caption, ["", *splits], rows)
+    return Table(_about(caption, shown), ["", *splits], rows)
 
 
 def _dimensions(section: Section) -> Table:
@@ -165,7 +173,7 @@ def _dimensions(section: Section) -> Table:
         for name in names
     ]
     caption = "Mean absolute error of each action dimension, in its own unit: the mean over seeds."
-    return Table(caption, ["", *scores], rows)
+    return Table(_about(caption, section.rows), ["", *scores], rows)
 
 
 def _reported(section: Section) -> Table:

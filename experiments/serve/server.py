@@ -20,6 +20,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from experiments.commands import ServeCommand
+from experiments.identity import require_unchanged
+from experiments.runs import RUN_FILE, Run
 from experiments.serve.wire import pack, read_request
 from octap.console import say
 from octap.errors import OctapError, naming, require
@@ -124,6 +126,8 @@ def serve(command: ServeCommand) -> None:
     with listener:
         run = Path(command.run)
         folder = run / "policy" if (run / "policy").is_dir() else run
+        if (run / RUN_FILE).is_file() and folder != run:
+            require_unchanged(folder, Run.read(run))
         policy = Policy.load(
             command.run if command.run.startswith(HUB) else folder,
             command.device,

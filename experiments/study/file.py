@@ -11,6 +11,7 @@ from experiments.arguments import FREE_FORM
 from experiments.groups import GroupFiles
 from experiments.names import require_known
 from octap.errors import naming, require
+from octap.formats import NOT_UTF_8
 
 KEYS = (
     "backbones", "seeds", "benchmarks", "splits", "percents", "scale_updates", "ablations",
@@ -59,7 +60,11 @@ def find_study(name: str, files: GroupFiles) -> Path:
 def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
     """`overrides` replace the file's lists. A backbone that the file defines keeps its meaning."""
     with naming(str(path), (yaml.YAMLError,)):
-        content = yaml.load(path.read_bytes(), _Loader)
+        try:
+            content = yaml.load(path.read_bytes(), _Loader)
+        except yaml.reader.ReaderError as error:
+            require(not isinstance(error.__context__, UnicodeError), f"it is {NOT_UTF_8}")
+            raise
         require(isinstance(content, dict), f"a study is a mapping with some of {', '.join(KEYS)}")
         for key in content:
             require_known("key", key, KEYS)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from octap.errors import require
 from policy.embodiments.base import Embodiment, picture, stretch, vectors
 
 
@@ -43,6 +44,9 @@ class Resized(Direct):
     kind = "resized"
     camera_sizes: list[list[int]]  # any other is refused: it would be another crop or another lens
     fps: float | None = None  # the rate at which a chunk's actions are to be played
+
+    def __post_init__(self) -> None:
+        require(len(self.cameras) == len(self.camera_sizes), "each camera needs one size")
 
     def images(
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None

@@ -344,6 +344,19 @@ def test_a_dataset_whose_columns_were_reordered_is_refused(
     assert "action_names" in refusal("study", f"study={file}", f"out={tmp_path / 'study'}")
 
 
+def test_a_policy_may_be_saved_again_but_not_edited(custom_run, score, refusal, tmp_path):
+    expected, run = score(f"run={custom_run}"), shutil.copytree(custom_run, tmp_path / "run")
+    file = run / "policy" / "policy.json"
+    file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    assert score(f"run={run}") == expected
+    content = json.loads(file.read_bytes())
+    content["embodiment"]["cameras"].append("another")
+    file.write_text(json.dumps(content))
+    assert "changed after training" in refusal("serve", f"run={run}", "port=0")
+    with pytest.raises(OctapError, match="is damaged: each camera needs one size"):
+        Policy.load(run / "policy")
+
+
 def test_a_control_in_a_group_file_reaches_the_report(custom_run, octap, tmp_path):
     run = shutil.copytree(custom_run, tmp_path / "copy", ignore=shutil.ignore_patterns("eval"))
     (tmp_path / "eval").mkdir()

@@ -528,9 +528,8 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
     run("other", 2, 2, **short)
     name = "other (eval.step_limit=8)"
     said = (
-        f"Not the whole benchmark: played among stand-in assets; {name} played with "
-        f"eval.step_limit=8; {name} trained on 2 of 24 tasks; {name} scored on only some of the "
-        "tasks."
+        f"Not the whole benchmark: played among stand-in assets; {name} trained on 2 of 24 tasks; "
+        f"{name} scored on only some of the tasks."
     )
     assert f"- {markup.markdown(said)}" in report()
     assert markup.latex(said) in (tmp_path / "report" / "success.tex").read_text()
@@ -547,6 +546,21 @@ def test_a_control_in_a_group_file_is_named_and_has_no_counterpart(report, tmp_p
     wins = {ID: dict.fromkeys(map(str, range(24)), 8)}
     write_episodes(tmp_path, wins, evaluation={"eval": "blind"}, control="blank_image")
     assert "played with eval.control=blank" in (text := report()) and "reported 37.75" not in text
+
+
+def test_a_control_leaves_a_studys_gaps_and_ablation_as_they_were(report, tmp_path):
+    arms = [arm(tmp_path, "x", [5, 9], {"backbone.taps": n}, f"x, {n}") for n in (2, 4)]
+    write_study(tmp_path, ["backbone.taps"], arms)
+    report()
+    gaps = (tmp_path / "report" / "gaps.tex").read_text()
+    assert "From 2 seeds, with 100 episodes" in gaps and r"\label{tab:octap-gaps}" in gaps
+    for run in (run for each in arms for run in each["runs"]):
+        write_episodes(tmp_path / run, {"s": {"t": 0}}, 30, {"eval.control": "blank_image"})
+    assert "episode lists" not in (text := report()) and "Not the whole" not in text
+    assert (tmp_path / "report" / "gaps.tex").read_text() == gaps
+    [section] = arrange(Results.read(tmp_path))
+    assert list(curves.sweeps(section)["backbone.taps"]) == ["x"]
+    assert "x, 4 − x, 2" in report("x, 2") and "x, 2 − x, 4" in report("x, 4")
 
 
 def test_half_the_tasks_in_both_kinds_of_scene_are_not_all_of_them(report, tmp_path):

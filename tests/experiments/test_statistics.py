@@ -125,6 +125,16 @@ def test_errors_that_agree_get_no_interval_and_no_test():
     assert welch(Sample([5, 5], None), Sample([6, 7], None)) is None
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "ends"),
+    [((56, 70), (48, 80), (5.24, 33.39)), ((4, 4), (2, 4), (-10.21, 85.0))],
+    ids=["Newcombe's own example", "few episodes"],
+)
+def test_a_drop_is_never_surer_than_its_episodes(a, b, ends):
+    drop = paired(*(Sample([100 * wins / count] * 2, count) for wins, count in (a, b)))
+    assert (drop.low, drop.high) == pytest.approx(ends, abs=0.02)
+
+
 def test_a_drop_is_paired_by_run():
     a, b = [90, 70, 50], [70, 55, 25]
     drop = paired(Sample(a, 3000), Sample(b, 3000))

@@ -10,6 +10,7 @@ from experiments.report.study import read_study
 from experiments.study.design import Design
 from experiments.study.manifest import describe, write_manifest
 from experiments.study.plan import count_episodes
+from octap import OctapError
 
 BASE = "benchmarks: [tabletop]\nbackbones: [dinov2_small, vit_base]\n"
 
@@ -180,3 +181,9 @@ def test_a_plan_counts_the_copy_of_a_backbone_from_a_folder(plan, write, tmp_pat
         for more in ([], [f"backbone.model.path={tmp_path / 'model'}"])
     )
     assert own - hub == pytest.approx(0.001)
+
+
+def test_a_study_in_another_encoding_is_told_to_be_utf_8(write):
+    (file := write(BASE)).write_text(BASE + "# café\n", "cp1252")
+    with pytest.raises(OctapError, match="not UTF-8"):
+        design(file)
