@@ -18,6 +18,7 @@ from lerobot.rollout.context import _load_pretrained_policy
 from lerobot.scripts import lerobot_eval
 from offline_hub import offline_hub, publish  # noqa: F401
 
+from envs.robocasa_gr1.benchmark import EMBODIMENT as GR1
 from octap import OctapError, Policy
 from policy.embodiments import KINDS, build_embodiment
 from policy.lerobot_settings import lerobot_settings
@@ -182,7 +183,7 @@ EMBODIMENTS = [
     {"kind": "resized", **JOINTS, "state_names": [], "camera_sizes": [[20, 30], [40, 10]]},
     {"kind": "aloha", "actions": "ee"},
     {"kind": "aloha", "actions": "joints"},
-    {"kind": "gr1", "width": 44, "groups": {"left_arm": [0, 7], "waist": [41, 44]}},
+    GR1,
 ]
 
 

@@ -84,7 +84,7 @@ def test_data_is_known_by_content_not_by_place(tiny, run_copy, dataset_copy, oct
     options = ["train", *tiny, f"data.root={dataset_copy}", f"out={run_copy}"]
     octap(*options)
     set_last_action(dataset_copy, 0.3)
-    assert "data.root" in refusal(*options)
+    assert "the dataset changed" in refusal(*options)
 
 
 def test_a_folder_in_use_is_refused(tiny, tmp_path, refusal):
