@@ -64,9 +64,13 @@ class Folder(NamedTuple):
         return np.sort(order[: max(1, kept * percent // 100)]), np.sort(order[kept:])
 
 
+def require_root(root: Path) -> None:
+    require(root.is_dir(), f"data.root {root} is not a folder")
+
+
 def find_folders(root: Path, is_dataset: Callable[[Path], bool]) -> list[Path]:
     """The datasets at or under `root`, through links too. None is searched for further ones."""
-    require(root.is_dir(), f"data.root {root} is not a folder")
+    require_root(root)
 
     def search(place: Path, above: frozenset[Path]) -> list[Path]:
         require(place.exists(), f"{place} is a broken link")

@@ -43,7 +43,7 @@ def is_unset(key: str, value: str) -> bool:
 
 
 def read_values(key: str, value: str, is_list: bool) -> list[str]:
-    """The value, or those of its sweep. None leaves the default."""
+    """The value, or those of its sweep. An empty list leaves the default."""
     if is_unset(key, value):
         return []
     if key in AS_TYPED:

@@ -36,7 +36,6 @@ class Dataset:
         workers: int,
         max_gb: float = CacheConfig.max_gb,
     ) -> None:
-        require(root.is_dir(), f"data.root {root} is not a folder")
         self.benchmark = get_benchmark(benchmark)
         self.folders, self.provenance, described, notes = self.benchmark.training_data(root)
         for note in notes:

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,12 +12,14 @@ from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.commands import TrainCommand
-from experiments.dataset import Dataset, Samples
 from experiments.digests import digest_files
 from experiments.runs import Run, digest_policy
 from experiments.settings import bearing, label
 from octap.errors import require
 from policy.storage import read_description
+
+if TYPE_CHECKING:  # it imports every reader, which serving a policy does not need
+    from experiments.dataset import Dataset, Samples
 
 LIBRARIES = (
     "octap",
@@ -59,8 +61,8 @@ def require_unchanged(policy: Path, run: Run) -> None:
 
 def digest_contents(
     command: TrainCommand,
-    data: Dataset,
-    samples: Samples,
+    data: "Dataset",
+    samples: "Samples",
     backbone: BackboneConfig,
     earlier: Run | None,
 ) -> dict[str, str]:
@@ -76,7 +78,7 @@ def describe(
     changes: dict[str, Any],
     backbone: BackboneConfig,
     contents: dict[str, str],
-    data: Dataset,
+    data: "Dataset",
     dtype: torch.dtype,
 ) -> Run:
     # Backbone and seed have columns of their own. A dataset has no default, so it is always named.

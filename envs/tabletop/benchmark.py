@@ -13,7 +13,7 @@ from envs.benchmark import (
     TrainingData,
     episode_stream,
 )
-from envs.demonstrations import Folder
+from envs.demonstrations import Folder, require_root
 from envs.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.scenes import POOLS, draw_scene, instruction
 from envs.workers import SimulatorSpec
@@ -61,6 +61,7 @@ class Tabletop(SimulatedBenchmark):
         return {key: content[key] for key in RECIPE_KINDS}
 
     def training_data(self, root: Path) -> TrainingData:
+        require_root(root)
         recipe = self.recipe(root)
         require(recipe["version"] <= self.version, f"{root} was collected by a newer Octap")
         return TrainingData(

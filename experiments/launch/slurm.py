@@ -13,8 +13,8 @@ from octap.errors import naming, require
 from octap.formats import read_json, write_json
 
 TASKS = "octap-tasks.json"  # in a launch's folder: each task's `work`, by number
-# A job in any other state may yet be requeued. If it is not, Slurm soon forgets it.
 FORGOTTEN = "FORGOTTEN"
+# A job in any other state may yet be requeued. If it is not, Slurm soon forgets it.
 ENDED = ("CANCELLED", "COMPLETED", "FAILED", FORGOTTEN)
 
 

@@ -1,5 +1,6 @@
 """`octap study`: trains, evaluates and reports whatever a study still lacks."""
 
+from envs.demonstrations import require_root
 from experiments.files import find_files
 from experiments.launch.task import Task
 from experiments.records import HELD_OUT, find_records
@@ -13,7 +14,8 @@ from octap.errors import require, require_no_failures
 def run_study(design: Design) -> None:
     for arm in design.arms:
         require(arm.has_data, f"name the {arm.benchmark.name} dataset with data.root=FOLDER")
-        require(arm.collect or arm.root.is_dir(), f"data.root {arm.root} is not a folder")
+        if not arm.collect:
+            require_root(arm.root)
     _collect(design)
     audit = Audit()
     tasks = [

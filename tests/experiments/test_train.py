@@ -209,3 +209,8 @@ def test_a_run_that_cannot_start_leaves_its_folder_free(tiny, refusal, tmp_path)
         "train", *tiny, "backbone.processor.size.hieght=5", f"out={tmp_path}"
     )
     assert not any(tmp_path.iterdir())
+
+
+def test_a_missing_dataset_is_named_as_missing(tiny, tmp_path, refusal):
+    said = refusal("train", *tiny, f"data.root={tmp_path / 'dta'}", f"out={tmp_path / 'run'}")
+    assert "dta is not a folder" in said
