@@ -1,4 +1,5 @@
 defaults:
   - collect_schema
   - benchmark: tabletop
+  - eval: default
   - _self_

@@ -33,6 +33,7 @@ class Provenance:
 
     tasks: list[str]
     randomised: bool
+    simulator: str | None = None  # where Octap recorded it in one that is not the benchmark's own
 
 
 class TrainingData(NamedTuple):

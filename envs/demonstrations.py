@@ -27,6 +27,8 @@ class Demonstrations(ABC):
     Opening one reads its metadata alone. It must be picklable.
     """
 
+    stride = 1  # only the frames at multiples of this have pictures
+
     @abstractmethod
     def __len__(self) -> int: ...
 

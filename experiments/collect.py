@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import batched, count, takewhile
 from pathlib import Path
 
@@ -40,8 +40,9 @@ def collect(command: CollectCommand) -> None:
     tasks = chosen(
         "task", benchmark.tasks if config.tasks is None else config.tasks, benchmark.tasks
     )
+    config = replace(config, episodes=config.episodes or 2000)
     recipe = asdict(config) | {"tasks": tasks, "version": benchmark.version}
-    del recipe["workers"]
+    del recipe["workers"], recipe["stride"]
     with exclusive(out.with_name(f".{out.name}.lock"), out):
         if (out / RECIPE).exists():
             require_same(out, {"collect": benchmark.recipe(out)}, {"collect": recipe})

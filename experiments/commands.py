@@ -31,8 +31,10 @@ class PrintsTable:
 @dataclass
 class CollectCommand:
     benchmark: BenchmarkConfig
+    eval: EvalConfig
     collect: CollectConfig = field(default_factory=CollectConfig)
     out: str = ""
+    data: DataConfig = field(default_factory=DataConfig)  # unread: a benchmark's file may set it
 
 
 @dataclass
@@ -182,7 +184,7 @@ class Command(NamedTuple):
     reads: tuple[str, ...] = ()  # if it has keys of a section here, it takes no others of it
 
 
-SIMULATOR = ("eval.python", "eval.root", "eval.seeds_dir", "eval.timeout")
+SIMULATOR = ("eval.python", "eval.root", "eval.planner", "eval.timeout")
 COMMANDS = {
     "demo": Command(
         DemoCommand,
@@ -193,8 +195,9 @@ COMMANDS = {
     "collect": Command(
         CollectCommand,
         "out=DATA",
-        "record the scripted expert on tabletop, as a LeRobot dataset",
+        "record the scripted expert on tabletop or robotwin",
         ("out",),
+        reads=("data.", *SIMULATOR),
     ),
     "train": Command(
         TrainCommand,
@@ -242,7 +245,7 @@ COMMANDS = {
         DoctorCommand,
         "backbone=NAME",
         "check this machine, a benchmark's simulator or a backbone's weights",
-        reads=("data.root", "cache.dir", *SIMULATOR),
+        reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR),
     ),
     "ground": Command(
         GroundCommand,

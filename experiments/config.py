@@ -32,15 +32,16 @@ class BenchmarkConfig:
 
 @dataclass
 class CollectConfig:
-    episodes: int = 2000  # of each task
+    episodes: int | None = None  # of each task
     tasks: list[str] | None = None
     randomised: bool = False
-    image_size: int = 112
+    image_size: int = 112  # tabletop
+    stride: int = 1  # robotwin
     seed: int = 0
     workers: int | None = None
 
     def __post_init__(self) -> None:
-        require_at_least("collect.", self, episodes=1, image_size=32, seed=0, workers=1)
+        require_at_least("collect.", self, episodes=1, image_size=32, stride=1, seed=0, workers=1)
         require(self.image_size % 2 == 0, "collect.image_size must be even")
 
 
@@ -133,6 +134,7 @@ class EvalConfig:
     workers: int | None = None
     python: str | None = None
     root: str | None = None
+    planner: str = "curobo"  # robotwin
     seeds_dir: str | None = None
     shard: str | None = None
     timeout: float = 600
@@ -143,6 +145,7 @@ class EvalConfig:
             (self.episodes or 1) <= MOST_EPISODES, f"eval.episodes may be {MOST_EPISODES:,} at most"
         )
         require_known("eval.control", self.control, CONTROLS)
+        require_known("eval.planner", self.planner, ("curobo", "kinematic"))
         require_at_least("eval.", self, execute=1, step_limit=1, timeout=1)
         require(
             re.fullmatch("[0-9]+/[0-9]+", self.shard or "1/1")

@@ -41,7 +41,7 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     def section(key: str) -> str:
         return key.partition(".")[0]
 
-    collect(CollectCommand(command.benchmark, command.collect, data.root))
+    collect(CollectCommand(command.benchmark, command.eval, command.collect, data.root))
     train(training, {k: v for k, v in changes.items() if section(k) not in ("collect", "eval")})
     evaluate(
         EvalCommand(command.eval, command.device, run, format=command.format),

@@ -91,6 +91,7 @@ def describe(
         revisions={role: source.revision for role, source in backbone.sources().items()},
         tasks=data.provenance.tasks,
         randomised=data.provenance.randomised,
+        simulator=data.provenance.simulator,
         embodiment=data.embodiment.describe(),
         data_root=str(Path(command.data.root).resolve()),
         versions={name: version(name) for name in LIBRARIES},

@@ -27,7 +27,7 @@ from experiments.tap_cache import cached_taps, read_instructions_ahead
 from experiments.trackers import tracking
 from experiments.train_loop import fit
 from octap.console import say
-from octap.errors import OctapError, naming, require_extra
+from octap.errors import OctapError, naming, require, require_extra
 from octap.formats import staged
 from policy.policy import Policy
 
@@ -82,6 +82,13 @@ def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
     data = Dataset(
         asdict(command.benchmark), root, command.cache.root, workers, command.cache.max_gb
     )
+    for name, demonstrations in data.folders:
+        drawn = demonstrations.stride
+        require(
+            command.data.stride % drawn == 0,
+            f"{name} was collected with collect.stride={drawn}, so data.stride must be a multiple "
+            "of that",
+        )
     if data.benchmark.holdout:
         data.require_unseen()
     return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
