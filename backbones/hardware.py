@@ -1,5 +1,7 @@
 """Picks the device and the precision to compute in."""
 
+import platform
+
 import torch
 from torch import nn
 
@@ -27,9 +29,10 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
         return PRECISIONS[precision]
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif platform.machine() == "aarch64":
+        native = torch.ops.mkldnn._is_mkldnn_bf16_supported()  # on x86 it counts emulation
     else:
-        features = torch.cpu.get_capabilities()
-        native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        native = torch.cpu._is_avx512_bf16_supported()  # as does every CPU with AMX
     return torch.bfloat16 if native else torch.float32
 
 

@@ -5,6 +5,7 @@ import json
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from hashlib import file_digest
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +41,8 @@ def digest_files(paths: Iterable[Path]) -> str:
 def digest_code(*things: Any) -> str:
     """Of the source files of these modules, classes and functions."""
     return digest_files(Path(inspect.getfile(thing)) for thing in things)
+
+
+def versions(*libraries: str) -> dict[str, str]:
+    """Of those that are installed. A run needs only some of them."""
+    return {name: found.version for name in libraries for found in [*distributions(name=name)][:1]}

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from importlib.metadata import version
 from itertools import batched
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from envs.lerobot_reader import LeRobotDemonstrations
 from experiments.config import TrainConfig
-from experiments.digests import digest, digest_code
+from experiments.digests import digest, digest_code, versions
 from experiments.index import Index
 from experiments.loading import load_ahead
 from octap.console import progress, say
@@ -40,7 +39,7 @@ class FrameCache:
 
     def __init__(self, index: Index, reader: LeRobotDemonstrations, stride: int) -> None:
         self.reader, self.lengths, self.stride = reader, index.lengths, stride
-        code = [digest_code(FrameCache), version("av"), version("pillow")]
+        code = [digest_code(FrameCache), versions("av", "pillow")]
         self.folder = index.cache / "frames" / digest([index.folder.name, stride, code])
 
     def path(self, episode: int) -> Path:

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,24 +11,17 @@ from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.commands import TrainCommand
-from experiments.digests import digest_files
+from experiments.digests import digest_files, versions
 from experiments.runs import Run, digest_policy
 from experiments.settings import bearing, label
+from octap import __version__
 from octap.errors import require
 from policy.storage import read_description
 
 if TYPE_CHECKING:  # it imports every reader, which serving a policy does not need
     from experiments.dataset import Dataset, Samples
 
-LIBRARIES = (
-    "octap",
-    "torch",
-    "transformers",
-    "diffusers",
-    "peft",
-    "robosuite",
-    "mujoco",
-)
+LIBRARIES = ("torch", "transformers", "diffusers", "peft", "robosuite", "mujoco")
 
 
 def pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
@@ -94,5 +86,5 @@ def describe(
         simulator=data.provenance.simulator,
         embodiment=data.embodiment.describe(),
         data_root=str(Path(command.data.root).resolve()),
-        versions={name: version(name) for name in LIBRARIES},
+        versions={"octap": __version__} | versions(*LIBRARIES),
     )

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from backbones.base import Backbone, Prepare
 from backbones.taps import Taps
 from experiments.commands import TrainCommand
 from experiments.dataset import Samples
-from experiments.digests import digest, digest_code, digest_files
+from experiments.digests import digest, digest_code, digest_files, versions
 from experiments.loading import load_ahead
 from octap.console import progress, say
 from octap.formats import staged
@@ -73,7 +72,7 @@ def model_key(policy: Policy, contents: dict[str, str], seed: int) -> str:
         "family": backbone.config.family,
         "arithmetic": [policy.device.type, str(policy.precision)],
         "code": [digest_files(package), digest_code(type(backbone))],
-        "libraries": [version(name) for name in LIBRARIES],
+        "libraries": versions(*LIBRARIES),
     })  # fmt: skip
 
 
