@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from experiments.commands import COMMANDS
 from experiments.names import require_known
 from experiments.stopping import STOPPED, Stopped, ending_at_once_in_imports, stop_with_launcher
+from octap import __version__
 from octap.errors import OctapError, require
 
 if TYPE_CHECKING:
@@ -42,9 +43,7 @@ def _dispatch(argv: list[str]) -> None:
     parser.add_argument("--version", action="store_true")
     line = parser.parse_intermixed_args(argv)
     if line.version:
-        from importlib.metadata import version
-
-        print(f"octap {version('octap')}")
+        print(f"octap {__version__}")
         return
     if line.command is None:
         print("usage: octap COMMAND [key=value ...]\n")

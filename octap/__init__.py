@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from backbones.taps import Taps
     from policy.policy import Policy
 
+__version__ = "0.3.0"
 __all__ = ["Backbone", "OctapError", "Policy", "Taps", "grounding"]
 
 _LAZY = {

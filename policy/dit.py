@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from backbones.kernels import Dropout, TanhGelu
 from policy.config import HeadConfig
-from policy.layers import Attention, angles, learned_tokens, mlp, plain_norm
+from policy.layers import Attention, Float32Linear, angles, learned_tokens, mlp, plain_norm
 
 TIME_FREQUENCIES = 128
 
@@ -71,15 +71,21 @@ class ActionDiT(nn.Module):
         super().__init__()
         width = config.width
         self.config = config
-        self.time = mlp(2 * TIME_FREQUENCIES, width, width, nn.SiLU())
+        self.time = mlp(2 * TIME_FREQUENCIES, width)
         self.modulation = nn.Linear(width, config.blocks * 2 * width)  # all blocks in one product
-        self.action_in = nn.Linear(action_width, width)
-        self.action_encoder = mlp(2 * width, width, width, nn.SiLU())
-        self.state_encoder = mlp(state_width, width, width, nn.ReLU()) if state_width else None
+        self.action_in = Float32Linear(action_width, width)
+        self.action_encoder = mlp(2 * width, width)
+        self.state_encoder = (
+            nn.Sequential(Float32Linear(state_width, width), nn.ReLU(), nn.Linear(width, width))
+            if state_width
+            else None
+        )
         self.planning = learned_tokens(config.planning_tokens, width)
         self.positions = learned_tokens(config.max_positions, width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
-        self.decoder = mlp(width, width, action_width, nn.ReLU())
+        self.decoder = nn.Sequential(
+            Float32Linear(width, width), nn.ReLU(), Float32Linear(width, action_width)
+        )
 
     def read(self, conditions: Tensor, keep: Tensor | None, state: Tensor) -> Context:
         """conditions (batch, tap, token, width), their mask, and state (batch, state_width)."""
@@ -124,4 +130,4 @@ class ActionDiT(nn.Module):
             last = horizon if index == len(self.blocks) - 1 else x.shape[2]
             x = block(x, modulation[2 * index], modulation[2 * index + 1], memory, last)
         velocity: Tensor = self.decoder(x)
-        return velocity.float()
+        return velocity

@@ -17,8 +17,23 @@ def learned_tokens(count: int, width: int) -> nn.Parameter:
     return nn.Parameter(0.02 * torch.randn(count, width))
 
 
-def mlp(inputs: int, width: int, outputs: int, activation: nn.Module) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), activation, nn.Linear(width, outputs))
+class Float32Linear(nn.Module):
+    """Ignores autocast, for states and actions: rounding one to eight bits is millimetres.
+
+    It is no `nn.Linear`, so what rounds a frozen model's matrices leaves it alone.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Linear(inputs, outputs).parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return F.linear(x.float(), self.weight.float(), self.bias.float())
+
+
+def mlp(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width))
 
 
 class Attention(nn.Module):

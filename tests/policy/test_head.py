@@ -1,4 +1,5 @@
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from backbones import hardware
 from experiments.options import Options
 from policy.head import Head, draw_times
 from policy.layers import plain_norm
@@ -72,6 +74,28 @@ def test_bfloat16_stays_within_two_percent(head):
         actions = head.sample(TAPS.bfloat16(), MASK, STATE, NOISE)
     expected = GOLDEN["expected.actions"]
     assert 0 < (actions - expected).norm() / expected.norm() < 0.02
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_bfloat16_moves_a_reach_across_a_metre_by_a_fraction_of_a_millimetre(head, trained):
+    cpu, reaching = torch.device("cpu"), deepcopy(head).requires_grad_(trained)
+    # As after training, most of the velocity is a steady one and the blocks correct it.
+    reaching.dit.decoder[2].bias.data = torch.linspace(-0.93, 0.97, 5)
+    reaching.dit.decoder[2].weight.data *= 0.01
+    exact = reaching.sample(TAPS, MASK, STATE, NOISE)
+    with hardware.autocast(cpu, torch.bfloat16):
+        found = hardware.place(reaching, cpu, torch.bfloat16).sample(TAPS, MASK, STATE, NOISE)
+    millimetres = 500 * (found - exact).abs().max()  # [−1, 1] spans the metre
+    assert 0 < millimetres < 0.3  # with the decoder in bfloat16, 1.4
+
+
+def test_states_actions_and_velocities_are_never_rounded(head):
+    cpu, rows = torch.device("cpu"), torch.linspace(-1, 1, 32 * 7).view(7, 32)
+    placed = hardware.place(deepcopy(head), cpu, torch.bfloat16).dit
+    for name, width in (("state_encoder.0", 6), ("action_in", 5), ("decoder", 32)):
+        with hardware.autocast(cpu, torch.bfloat16):
+            found = placed.get_submodule(name)(rows[:, :width])
+        assert found.equal(head.dit.get_submodule(name)(rows[:, :width]))
 
 
 @pytest.mark.parametrize(
