@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor, nn
 
-from backbones.config import BackboneConfig
+from backbones.config import BackboneConfig, Hollow
 from backbones.taps import Taps, capture, tap_blocks
 from octap.errors import OctapError
 
@@ -32,7 +32,7 @@ class Backbone(nn.Module, ABC):
 
     A family sets `width` and `prepare`, and implements `blocks` and `forward`. `prepare` runs on
     the CPU in loader workers, so it must be picklable and hold no weights. A family leaves its
-    model's weights random when `random` is true.
+    model's weights random when `random` is true, and reads no weights at all when `hollow` is.
     """
 
     width: int
@@ -63,6 +63,10 @@ class Backbone(nn.Module, ABC):
     def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
         """Called before training with its instructions, and a cache folder to keep work in."""
 
+    def passing_bytes(self) -> int:
+        """What `read_ahead` puts on the device for a while, besides this module's own weights."""
+        return 0
+
     @classmethod
     def outline(cls, architecture: dict[str, Any]) -> Outline:
         """The model that a checkpoint's `config.json` describes."""
@@ -83,6 +87,10 @@ class Backbone(nn.Module, ABC):
     @property
     def random(self) -> bool:
         return self.config.init == "random"
+
+    @property
+    def hollow(self) -> bool:
+        return isinstance(self.config, Hollow)
 
     def capture(self, run: Callable[[], Any]) -> Tensor:
         """The taps (batch, tap, length, width) of the forward pass that `run` makes."""

@@ -52,3 +52,7 @@ class BackboneConfig:
     def sources(self) -> dict[str, Source]:
         """Every pretrained model that the backbone loads, by the name of its setting."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Source)}
+
+
+class Hollow(BackboneConfig):
+    """Of a backbone that is built from its config files alone, to be measured on fake tensors."""

@@ -5,6 +5,7 @@ from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 
 import numpy as np
+import torch
 from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -69,7 +70,8 @@ def _load(config: BackboneConfig) -> Backbone:
         require(config.family == "vision_text", f"{config.name} takes no backbone.text_model")
     backbone = family(config.family)(deepcopy(config)).requires_grad_(False)
     tap_blocks(backbone.depth, config.taps, config.tap_choice)  # too few blocks fail here
-    _try_preparing(backbone)
+    with torch.device("cpu"):  # the model may be being built on another
+        _try_preparing(backbone)
     return backbone
 
 

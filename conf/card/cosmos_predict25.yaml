@@ -16,3 +16,15 @@ architecture:
   use_crossattn_projection: true
   crossattn_proj_in_channels: 100352
   encoder_hidden_states_channels: 1024
+vae: {base_dim: 96, z_dim: 16}
+text_model:  # of Cosmos-Reason1's parent, Qwen2.5-VL-7B
+  model_type: qwen2_5_vl
+  text_config:
+    num_hidden_layers: 28
+    hidden_size: 3584
+    intermediate_size: 18944
+    num_attention_heads: 28
+    num_key_value_heads: 4
+    vocab_size: 152064
+    rope_scaling: {type: mrope, mrope_section: [16, 24, 24]}
+  vision_config: {depth: 32, hidden_size: 1280, intermediate_size: 3420, num_heads: 16, out_hidden_size: 3584}

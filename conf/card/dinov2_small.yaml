@@ -6,3 +6,10 @@ architecture:
   num_attention_heads: 6
   patch_size: 14
   image_size: 518
+pictures: {image_processor_type: BitImageProcessor}
+text_model:
+  model_type: bert
+  num_hidden_layers: 6
+  hidden_size: 384
+  intermediate_size: 1536
+  num_attention_heads: 12

@@ -7,3 +7,10 @@ architecture:
   intermediate_size: 3072
   patch_size: 16
   image_size: 224
+pictures: {image_processor_type: ViTImageProcessor}
+text_model:
+  model_type: mpnet
+  num_hidden_layers: 12
+  hidden_size: 768
+  intermediate_size: 3072
+  num_attention_heads: 12

@@ -9,3 +9,20 @@ architecture:
   text_dim: 4096
   freq_dim: 256
   patch_size: [1, 2, 2]
+vae:
+  base_dim: 160
+  decoder_base_dim: 256
+  z_dim: 48
+  is_residual: true
+  in_channels: 12
+  out_channels: 12
+  patch_size: 2
+  scale_factor_spatial: 16
+text_model:
+  model_type: umt5
+  num_layers: 24
+  d_model: 4096
+  d_kv: 64
+  num_heads: 64
+  d_ff: 10240
+  vocab_size: 256384

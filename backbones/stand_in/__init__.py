@@ -1,0 +1,1 @@
+"""A backbone's architecture from its card, with random weights and nothing downloaded."""
