@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from envs import gpus
 from octap.errors import OctapError
 
 ATTEMPTS = 3  # at one episode, each in a new process
@@ -50,6 +51,7 @@ class SimulatorSpec:
     quick: bool = False  # it is deterministic, and a reset costs about as much as a step
     workers: int = 16  # the most to start by default
     patience: float = 600  # seconds to wait for one reply
+    egl: bool = False  # it draws with MuJoCo, and has no use for CUDA
 
 
 class Worker:
@@ -118,7 +120,7 @@ class Worker:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)  # with any planner that it started
             self.process.wait()
-            for resource in (self.process.stdin, self.connection, self.log):
+            for resource in (self.process.stdin, self.connection, self.log, self.seat):
                 resource.close()
 
     def _start(self) -> None:
@@ -127,18 +129,22 @@ class Worker:
         self.connection, theirs = Pipe()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         main, python = Path(__file__).with_name("worker_main.py"), self.spec.python
+        line = [python or sys.executable, str(main), str(self.spec.folder), str(theirs.fileno())]
+        self.seat = ExitStack()
+        gpu = self.seat.enter_context(gpus.seat())
         with theirs:
             try:
                 self.process = subprocess.Popen(
-                    [python or sys.executable, main, self.spec.folder, str(theirs.fileno())],
+                    line + ["egl"] * self.spec.egl,
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.PIPE,  # never written: its end tells that we have ended
                     stdout=self.log,
                     stderr=self.log,
-                    env=os.environ | ONE_THREAD | {"PYTHONHASHSEED": "0"},
+                    env=os.environ | ONE_THREAD | gpu | {"PYTHONHASHSEED": "0"},
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )
             except OSError as error:
+                self.seat.close()
                 raise OctapError(f"cannot run the simulator's Python: {error}") from error
         self._post(self.spec.options)
 

@@ -121,11 +121,11 @@ class RobocasaGr1(SimulatedBenchmark):
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         options = {"width": embodiment["width"], "groups": embodiment["groups"]}
         return SimulatorSpec(
-            HERE / "sim", options, installation.python, patience=installation.patience
+            HERE / "sim", options, installation.python, patience=installation.patience, egl=True
         )
 
-    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
-        return EMBODIMENT, _episode(self.tasks[0], 0, 0)
+    def trial(self, installation: Installation, task: str) -> tuple[dict[str, Any], Episode]:
+        return EMBODIMENT, _episode(task, 0, 0)
 
 
 def _task(folder: Path) -> str:

@@ -82,8 +82,8 @@ class Tabletop(SimulatedBenchmark):
             self.test_episode(s, t, i, seed) for s in tasks for t in tasks[s] for i in range(count)
         ]
 
-    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
-        return self.embodiment(112), self.demonstration_episode("lift", 0, 0, False)
+    def trial(self, installation: Installation, task: str) -> tuple[dict[str, Any], Episode]:
+        return self.embodiment(112), self.demonstration_episode(task, 0, 0, False)
 
     def test_episode(self, split: str, task: str, index: int, seed: int) -> Episode:
         return _episode("test", split, task, index, seed)
@@ -96,9 +96,8 @@ class Tabletop(SimulatedBenchmark):
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         folder = Path(__file__).with_name("sim")
         options = {"image_size": embodiment["image_size"][0]}
-        return SimulatorSpec(
-            folder, options, installation.python, quick=True, patience=installation.patience
-        )
+        python, patience = installation.python, installation.patience
+        return SimulatorSpec(folder, options, python, quick=True, patience=patience, egl=True)
 
 
 def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:
