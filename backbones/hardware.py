@@ -1,25 +1,55 @@
 """Picks the device and the precision to compute in."""
 
+import os
 import platform
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from octap.errors import OctapError, require
 
+DEVICES = Path("/dev")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(name)
+        device = torch.device(("cuda" if _has_gpu() else "cpu") if name == "auto" else name)
     except RuntimeError as error:
         raise OctapError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'") from error
+    if device.type == "cuda" and _has_gpu():
+        _start_cuda()
     present = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
     require(device.type == "cpu" or present, f"device '{name}' is not available; use cpu or auto")
     return device
+
+
+def _has_gpu() -> bool:
+    """Whether this process was given one, working or not. `is_available` hides a broken one."""
+    if not torch.backends.cuda.is_built():
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        if torch.cuda.device_count():
+            return True
+    # torch counts through the driver's library, which may be the broken part.
+    shown = re.match(r"\s*(\d|GPU-|MIG-)", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+    return bool(shown) and any(os.access(file, os.W_OK) for file in DEVICES.glob("nvidia[0-9]*"))
+
+
+def _start_cuda() -> None:
+    try:
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].partition(". Please")[0]
+        raise OctapError(
+            f"there is a GPU, but torch {torch.__version__} cannot use it: {reason}\n"
+            "Update the driver, install a torch built for its CUDA version, or pass device=cpu."
+        ) from error
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -51,6 +81,21 @@ def place[M: nn.Module](module: M, device: torch.device, dtype: torch.dtype) -> 
             fixed = isinstance(layer, nn.Linear) and not weight.requires_grad
             weight.data = weight.data.to(device, dtype if fixed else torch.float32)
     return module.to(device)
+
+
+@contextmanager
+def visiting[M: nn.Module](module: M, device: torch.device, dtype: torch.dtype) -> Iterator[M]:
+    """As `place`, for a while. Meanwhile the CPU keeps the weights, so none is copied back."""
+    home = [(weight, weight.data) for weight in module.parameters()]
+    try:
+        with torch.inference_mode(False):
+            place(module, device, dtype)
+        yield module
+    finally:
+        for weight, stored in home:
+            weight.data = stored
+        module.cpu()  # its buffers
+        torch.cuda.empty_cache()
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
