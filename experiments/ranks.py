@@ -14,7 +14,11 @@ from backbones.hardware import pick_device
 from octap.console import console
 from octap.errors import OctapError, require
 
-PATIENCE = timedelta(minutes=30)  # the others wait this long while one writes a checkpoint
+PATIENCE = timedelta(minutes=30)  # within an update, where a longer silence means a hang
+# In `wait` and `first`, while one downloads, indexes or saves. One that dies is noticed at once.
+LONG_PATIENCE = timedelta(days=7)
+
+_patient: list[Any] = []  # the group that has it, while the ranks are joined
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,11 @@ class Ranks:
             return
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=PATIENCE)
+        # Made now, since making a group is itself a wait, under the shorter limit.
+        _patient[:] = [distributed.new_group(backend="gloo", timeout=LONG_PATIENCE)]
         console.quiet = not self.leads
         yield
+        _patient.clear()
         distributed.destroy_process_group()
 
     def sum(self, *numbers: float) -> list[float]:
@@ -62,21 +69,20 @@ class Ranks:
     def wait(self) -> None:
         """For the others, however long they spend building a cache or waiting for its lock."""
         if self.count > 1:
-            group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=7))
-            distributed.all_reduce(torch.zeros(1), group=group)
+            distributed.all_reduce(torch.zeros(1), group=_patient[0])
 
     def first[T](self, work: Callable[[], T]) -> T:
         """Done by the first process once all have come here. All get its result, or its error."""
         if self.count == 1:
             return work()
-        self.sum(0)
+        self.wait()
         outcome: list[Any] = [None, None]
         if self.leads:
             try:
                 outcome[0] = work()
             except (OctapError, OSError) as error:
                 outcome[1] = str(error)
-        distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+        distributed.broadcast_object_list(outcome, 0, _patient[0], torch.device("cpu"))
         require(outcome[1] is None, outcome[1])
         result: T = outcome[0]
         return result
