@@ -30,8 +30,8 @@ def is_local(source: Source) -> bool:
     return Path(source.path).expanduser().is_dir() and (not pinned or source.path[0] in "/.~")
 
 
-def locate(source: Source) -> Path:
-    """The folder with the model's files, downloaded if need be.
+def locate(source: Source, weights: bool = True) -> Path:
+    """The folder with the model's files, downloaded if need be, with or without its weights.
 
     Pins `source` to what was found: a hub id to its commit, a folder to its absolute path.
     """
@@ -40,7 +40,11 @@ def locate(source: Source) -> Path:
         return Path(source.path)
     try:
         folder = snapshot_download(
-            source.path, revision=source.revision, allow_patterns=MODEL_FILES, tqdm_class=_WhenSlow
+            source.path,
+            revision=source.revision,
+            allow_patterns=MODEL_FILES,
+            ignore_patterns=None if weights else "*.safetensors",
+            tqdm_class=_WhenSlow,
         )
     except GatedRepoError as error:
         raise OctapError(

@@ -1,7 +1,7 @@
 """A benchmark's demonstrations, indexed, and the frames of them that a run trains on."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from envs.registry import get_benchmark
 from experiments.config import CacheConfig, TrainConfig
+from experiments.contents import UNREAD, Contents
 from experiments.digests import digest
 from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
-from experiments.runs import RUN_FILE, Run
+from experiments.runs import Run
+from experiments.sharing import make_missing
 from octap.console import progress, say
 from octap.errors import naming, require
 from policy.embodiments import Embodiment, build_embodiment
@@ -46,22 +48,34 @@ class Dataset:
         ]
         new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
         with progress("Indexing", new) as bar:
-            pairs = [pair for index in self.indexes for pair in index.open(workers, bar)]
-        # Of the contents, so that the dataset may move.
-        self.digest, self._of_bytes = map(digest, zip(*pairs, strict=True))
+            make_missing(
+                {
+                    each.folder: partial(each.build, workers=workers, bar=bar)
+                    for each in self.indexes
+                }
+            )
+        for index in self.indexes:
+            index.open()
+        self.contents = Contents([index.files for index in self.indexes])
+
+    @property
+    def digest(self) -> str:
+        """Of the contents, so that the dataset may move."""
+        return self.contents.digests().saved
 
     def digest_for(self, run: Run) -> str:
-        """A run from before 0.3.0 knows a dataset by its exact bytes."""
-        return self._of_bytes if run.contents["data.root"] == self._of_bytes else self.digest
-
-    def digest_beside(self, out: Path) -> str:
-        """For a new run, which must pool with such runs in its study or sweep."""
-        if self._of_bytes != self.digest:
-            for file in out.absolute().parent.parent.glob(f"*/*/{RUN_FILE}"):
-                with suppress(OSError):
-                    if self._of_bytes.encode() in file.read_bytes():
-                        return self._of_bytes
-        return self.digest
+        """Of the kind that this run knows its dataset by."""
+        known = run.contents["data.root"]
+        if known.endswith(UNREAD):
+            require(
+                known == self.contents.stamp,
+                "the dataset changed after the run was begun, or was copied or touched before "
+                "all of it had been read\nNothing shows that it is the same data, so begin "
+                "again with another out=.",
+            )
+            return known
+        digests = self.contents.digests()
+        return known if known in digests else digests.saved
 
     def parts(self, percent: int = 100, held_out: bool = False) -> list[Part]:
         return [
@@ -95,6 +109,7 @@ class Samples:
         counts = -(-self.lengths // stride)
         self.firsts, self.count = np.cumsum(counts) - counts, int(counts.sum())
         self.caches: dict[Path, FrameCache] = {}  # by the index's folder
+        self.contents = Contents([part.source.files for part in parts])
 
     def __len__(self) -> int:
         return self.count
@@ -108,11 +123,13 @@ class Samples:
     def wordiest(self) -> str:
         return max((part.source.wordiest for part in self.parts), key=len)
 
-    def instructions(self) -> Iterator[str]:
-        return (text for part in self.parts for text in part.source.instructions())
-
     def moments(self, kind: str) -> Moments:
         return Moments.merge([part.source.moments(kind, part.episodes) for part in self.parts])
+
+    def require_untouched(self) -> None:
+        """Before anything that was learnt from them is saved."""
+        for files in self.contents.folders:
+            files.require_untouched()
 
     def cache_frames(self, train: TrainConfig) -> None:
         """Readies the pictures to be read in any order, where this run would repay that."""
@@ -129,16 +146,22 @@ class Samples:
 
         `rngs` draw each sample's crop and wording. Without them, a sample is always the same.
         """
-        images, instructions = [], []
+        images = []
         for number, (source, episode, frame) in enumerate(self._frames(indices)):
             rng = rngs[number] if rngs else None
             cameras = self.caches.get(source.folder, source.demonstrations).images(episode, frame)
             with naming(source.demonstrations.where(episode)):
                 images.append(self.embodiment.images(cameras, rng))
+        return np.stack(images), list(self.instructions(indices, rngs))
+
+    def instructions(
+        self, indices: Sequence[int], rngs: Sequence[np.random.Generator] | None = None
+    ) -> Iterator[str]:
+        """As `observe` gives them: no embodiment has both random crops and several wordings."""
+        for number, (source, episode, frame) in enumerate(self._frames(indices)):
             wordings = source.wordings(episode, frame)
-            turn = rng.integers(len(wordings)) if rng else frame // self.stride
-            instructions.append(wordings[turn % len(wordings)])
-        return np.stack(images), instructions
+            turn = rngs[number].integers(len(wordings)) if rngs else frame // self.stride
+            yield wordings[turn % len(wordings)]
 
     def chunks(self, indices: Sequence[int], horizon: int) -> tuple[np.ndarray, ...]:
         """States; actions (batch, step, width), the last repeated past the end; which are real."""

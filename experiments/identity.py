@@ -11,6 +11,7 @@ from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.commands import TrainCommand
+from experiments.data_identity import first_digest
 from experiments.digests import digest_files, versions
 from experiments.runs import Run, digest_policy
 from experiments.settings import bearing, label
@@ -58,7 +59,7 @@ def digest_contents(
     backbone: BackboneConfig,
     earlier: Run | None,
 ) -> dict[str, str]:
-    dataset = data.digest_for(earlier) if earlier else data.digest_beside(Path(command.out))
+    dataset = data.digest_for(earlier) if earlier else first_digest(data.contents, command)
     contents = {"data.root": dataset, "backbone": digest_backbone(backbone)}
     if command.data.percent < 100 or data.benchmark.holdout:
         contents["episodes"] = samples.choice  # which follows from the folders' names
@@ -75,6 +76,7 @@ def describe(
 ) -> Run:
     # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
     named = {k: v for k, v in bearing(changes).items() if k not in ("seed", "backbone.name")}
+    named |= {"data.planner": data.provenance.planner} if data.provenance.planner else {}
     return Run(
         settings=bearing(asdict(command)),
         contents=contents,
@@ -83,7 +85,6 @@ def describe(
         revisions={role: source.revision for role, source in backbone.sources().items()},
         tasks=data.provenance.tasks,
         randomised=data.provenance.randomised,
-        simulator=data.provenance.simulator,
         embodiment=data.embodiment.describe(),
         data_root=str(Path(command.data.root).resolve()),
         versions={"octap": __version__} | versions(*LIBRARIES),

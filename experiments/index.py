@@ -6,8 +6,6 @@ memory does not grow with the frames.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched
@@ -15,15 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from envs import lerobot_layout, parquet, video
 from envs.demonstrations import Demonstrations
-from experiments.digests import ENDINGS, digest, digest_code, digest_file, digest_saved
+from experiments.contents import Files
+from experiments.digests import digest, digest_code
 from experiments.loading import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require
-from octap.formats import staged, write_json
+from octap.formats import write_json
 from policy.embodiments import Embodiment
 from policy.scaling import Moments
 
@@ -52,15 +50,11 @@ class Index:
         kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
         ours = [kind for kind in kinds if kind.__module__.startswith(("envs", "policy"))]
         self.code = digest_code(*ours, lerobot_layout, parquet, video, Index, Moments)
-        self.folder = self.cache / "index" / self._key()
+        self.files = Files(self.demonstrations.files(), self.cache)
+        how = [self.demonstrations.settings(), self.embodiment.describe(), self.code]
+        self.folder = self.cache / "index" / digest([self.files.key, *how])
 
-    def open(self, workers: int, bar: Progress) -> list[list[str]]:
-        """Builds the entry if need be. Returns each file's `digest_saved` and `digest_file`."""
-        if not self.folder.exists():
-            with FileLock(self.folder.with_suffix(".lock")):
-                if not self.folder.exists():
-                    with staged(self.folder) as draft:
-                        self._build(draft, workers, bar)
+    def open(self) -> None:
         with naming(f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError)):
             summary = json.loads((self.folder / "index.json").read_bytes())
             for name, size in summary["sizes"].items():
@@ -68,7 +62,6 @@ class Index:
             self.lengths: np.ndarray = np.load(self.folder / "lengths.npy")
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.wordiest: str = summary["wordiest"]
-        return list(summary["digests"])
 
     def rows(self, episode: int, frame: int, count: int) -> np.ndarray:
         """Up to `count` records, and none past the episode's end."""
@@ -80,11 +73,6 @@ class Index:
         offset, size = self.rows(episode, frame, 1)[0]["text"]
         text = np.fromfile(self.folder / "text.bin", np.uint8, size, offset=offset)
         return list(json.loads(text.tobytes()))
-
-    def instructions(self) -> Iterator[str]:
-        with (self.folder / "text.bin").open("rb") as lines:
-            for line in lines:
-                yield from json.loads(line)
 
     def moments(self, kind: str, episodes: np.ndarray) -> Moments:
         """Of the "state" or "action" of these episodes."""
@@ -98,19 +86,7 @@ class Index:
     def _moments(self, kind: str) -> np.ndarray:
         return np.asarray(np.load(self.folder / f"{kind}.npy"))
 
-    def _key(self) -> str:
-        """Changes whenever a file, or the code that reads it, does."""
-        stamps = []
-        for path in self.demonstrations.files():
-            with suppress(FileNotFoundError):  # the scan will name it, with its episode
-                found = path.stat()
-                stamps.append(
-                    [path.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
-                )
-        how = [self.demonstrations.settings(), self.embodiment.describe(), self.code]
-        return digest([stamps, *how])
-
-    def _build(self, draft: Path, workers: int, bar: Progress) -> None:
+    def build(self, draft: Path, workers: int, bar: Progress) -> None:
         draft.mkdir()
         lengths, states, actions, wordiest = [], [], [], ""
         groups = list(batched(range(len(self.demonstrations)), GROUP))
@@ -133,14 +109,8 @@ class Index:
                 bar.advance(len(group))
         for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
             np.save(draft / f"{name}.npy", np.array(values))
-        digests = list(map(_digests, self.demonstrations.files()))
         sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
-        write_json(draft / "index.json", {"digests": digests, "wordiest": wordiest, "sizes": sizes})
-
-
-def _digests(path: Path) -> list[str]:
-    saved = digest_saved(path)
-    return [saved, digest_file(path) if path.suffix in ENDINGS else saved]
+        write_json(draft / "index.json", {"wordiest": wordiest, "sizes": sizes})
 
 
 def _scan(

@@ -18,14 +18,16 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-import backbones
-from backbones.base import Backbone, Prepare
+from backbones.base import Prepare
 from backbones.taps import Taps
 from experiments.commands import TrainCommand
+from experiments.config import TrainConfig
 from experiments.dataset import Samples
-from experiments.digests import digest, digest_code, digest_files, versions
+from experiments.digests import digest, digest_code
 from experiments.loading import load_ahead
+from experiments.read_ahead import WINDOW, ReadAhead, model_key
 from octap.console import progress, say
+from octap.errors import OctapError
 from octap.formats import staged
 from policy.layers import plain_norm
 from policy.policy import Policy
@@ -33,8 +35,6 @@ from policy.policy import Policy
 BATCH = 16
 CPU_BYTES = 4e6  # of a batch's inputs. Above it, a CPU maps fresh memory for every layer's output.
 SAVE_EVERY = 16  # batches
-MOST_INSTRUCTIONS = 10_000  # to keep on disk, at up to 2 MB each
-LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "diffusers", "pillow", "av")
 
 
 class Layout(NamedTuple):
@@ -63,48 +63,23 @@ class CachedTaps:
         return Taps(torch.from_numpy(states), torch.from_numpy(mask))
 
 
-def model_key(policy: Policy, contents: dict[str, str], seed: int) -> str:
-    """Covers the backbone's weights and arithmetic, by content, down to its code."""
-    backbone = policy.backbone
-    package = sorted(Path(backbones.__file__).parent.rglob("*.py"))
-    return digest({
-        "weights": [contents["backbone"], seed if backbone.random else "pretrained"],
-        "family": backbone.config.family,
-        "arithmetic": [policy.device.type, str(policy.precision)],
-        "code": [digest_files(package), digest_code(type(backbone))],
-        "libraries": versions(*LIBRARIES),
-    })  # fmt: skip
-
-
 def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
     """Covers all that a tap depends on."""
     code = digest_code(Policy, plain_norm, Samples, CachedTaps)
+    # A large dataset's digest may come only after the first run has filled the cache.
+    data = samples.contents.stamp if samples.contents.large else contents["data.root"]
     return digest({
         "model": model_key(policy, contents, seed),
-        "data": [contents["data.root"], samples.choice, samples.stride],
+        "data": [data, samples.choice, samples.stride],
         "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
         "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
         "code": [code, samples.parts[0].source.code],
     })  # fmt: skip
 
 
-def read_instructions_ahead(
-    policy: Policy, samples: Samples, contents: dict[str, str], command: TrainCommand
-) -> None:
-    """Lets a backbone with a large text encoder be done with it before training."""
-    if type(policy.backbone).read_ahead is Backbone.read_ahead:
-        return
-    instructions: set[str] = set()
-    for text in samples.instructions():
-        instructions.add(text)
-        if len(instructions) > MOST_INSTRUCTIONS:
-            say(
-                f"Keeping the text encoder loaded: there are over {MOST_INSTRUCTIONS} instructions."
-            )
-            return
-    folder = command.cache.root / "text" / model_key(policy, contents, command.seed)
-    with progress("Reading", len(instructions)) as bar, policy.autocast():
-        policy.backbone.read_ahead(bar.track(sorted(instructions)), folder)
+def repays(samples: Samples, train: TrainConfig) -> bool:
+    """A run that draws fewer samples than there are is quicker without the cache."""
+    return train.updates * train.batch_size >= len(samples)
 
 
 def cached_taps(
@@ -116,6 +91,9 @@ def cached_taps(
     if command.data.augment:
         say("Not caching taps: augmentation changes the pictures on every pass.")
         return None
+    if not repays(samples, command.train):
+        say("Not caching taps: the run is shorter than one pass over the data.")
+        return None
     root = command.cache.root / "taps"
     folder = root / cache_key(policy, samples, contents, command.seed)
     item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
@@ -126,6 +104,8 @@ def cached_taps(
         if len(lengths) == len(samples):
             say(f"Using cached taps in {folder}")
             return CachedTaps(folder, layout)
+        read = ReadAhead(policy, contents, command)
+        read([samples.wordiest])
         inputs = policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
         with torch.inference_mode():
             probe = policy.encode(inputs)
@@ -139,7 +119,7 @@ def cached_taps(
             return None
         fitting = max(1, int(CPU_BYTES // sum(x.nbytes for x in inputs.values())))
         batch = min(BATCH, fitting) if policy.device.type == "cpu" else BATCH
-        _fill(folder, policy, samples, lengths, token_bytes, batch, command.train.workers)
+        _fill(folder, read, samples, lengths, token_bytes, batch, command.train.workers)
     return CachedTaps(folder, layout)
 
 
@@ -158,13 +138,14 @@ def _intact_lengths(folder: Path, token_bytes: int) -> list[int]:
 @torch.inference_mode()
 def _fill(
     folder: Path,
-    policy: Policy,
+    read: ReadAhead,
     samples: Samples,
     lengths: list[int],
     token_bytes: int,
     batch: int,
     workers: int,
 ) -> None:
+    policy, window = read.policy, max(1, WINDOW // batch)
     folder.mkdir(exist_ok=True)
     if not lengths:
         (folder / "lengths.npy").unlink(missing_ok=True)
@@ -176,13 +157,26 @@ def _fill(
     ):
         file.truncate(sum(lengths) * token_bytes)  # what a kill left after the last save
         for number, inputs in enumerate(prepared, 1):
+            if (number - 1) % window == 0:
+                read(samples.instructions(range(len(lengths), len(samples))[: window * batch]))
             states, mask = (x.cpu() for x in policy.encode(inputs))
             for block, keep in zip(states, mask, strict=True):
                 file.write(block[:, keep].contiguous().numpy().data)
                 lengths.append(int(keep.sum()))
+            if len(lengths) == len(samples):
+                _require_untouched(samples, folder)
             if number % SAVE_EVERY == 0 or len(lengths) == len(samples):
                 file.flush()
                 os.fsync(file.fileno())
                 with staged(folder / "lengths.npy") as draft:
                     np.save(draft, lengths)
             bar.advance(len(mask))
+
+
+def _require_untouched(samples: Samples, folder: Path) -> None:
+    """Taps of changed files would be served again once the files had been restored."""
+    try:
+        samples.require_untouched()
+    except OctapError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -17,6 +17,7 @@ SYSTEM = "You are a helpful assistant who will provide prompts to an image gener
 class Cosmos(VideoModel):
     transformer_class = CosmosTransformer3DModel
     text_encoder_class = AutoModelForImageTextToText
+    text_width = "encoder_hidden_states_channels"
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__(config)

@@ -1,7 +1,8 @@
 """What the video models share: one frame's clean latent, at diffusion time 0."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from accelerate import init_empty_weights
 from diffusers import AutoencoderKLWan
 from einops import rearrange
 from torch import Tensor, nn
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from backbones import hardware, hub, pretrained, tokens
 from backbones.base import Backbone, Outline
@@ -22,6 +23,7 @@ from octap.errors import require
 from octap.formats import read_json
 
 TEXT_LENGTH = 512
+TEXT_WORKSPACE = 2**30  # bytes: Cosmos standardises 28 layers of 512 tokens in float32
 FRAME = {"height": 384, "width": 320}
 
 
@@ -59,23 +61,25 @@ class VideoModel(Backbone):
 
     transformer_class: ClassVar[Any]
     text_encoder_class: ClassVar[Any]
+    text_width: ClassVar[str]  # its name in the transformer's config
 
     prepare: FramesAndTokens
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__(config)
         # The parts load one by one: a pipeline would also build a scheduler and a guardrail model.
-        self.folder = hub.locate(config.model)
+        self.folder = hub.locate(config.model, weights=not self.hollow)
         for part in ("transformer", "vae", "text_encoder", "tokenizer"):
             require((self.folder / part).is_dir(), f"{self.folder} has no {part} folder")
         self.transformer: Any = _load(
             self.transformer_class, self.folder / "transformer", self.random
         )
-        self.vae: Any = _load(AutoencoderKLWan, self.folder / "vae", random=False)
+        self.vae: Any = _load(AutoencoderKLWan, self.folder / "vae", random=self.hollow)
         del self.vae.decoder
         self.width = _width(self.transformer)
         self.prepare = FramesAndTokens(type(self), self.folder / "tokenizer", config.processor)
-        self.text = TextMemory(self._load_text_encoder, self.encode_text)
+        self.text = TextMemory(self._visit, self._encode)
+        self.resting: list[Any] = []  # the text encoder, in a list so that it is no submodule
 
     @staticmethod
     @abstractmethod
@@ -95,11 +99,17 @@ class VideoModel(Backbone):
         return Outline(model, model.config.num_layers, _width(model))
 
     def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.text.folder = folder
-        for instruction in instructions:
-            self.text.recall(self.prepare.ids(instruction))
-        self.text.release()
+        if not self.hollow:
+            self.text.read_ahead(map(self.prepare.ids, instructions), folder)
+
+    def passing_bytes(self, dtype: torch.dtype = torch.bfloat16) -> int:
+        with torch.device("meta"):
+            config = AutoConfig.from_pretrained(self.folder / "text_encoder")
+            encoder = self.text_part(self.text_encoder_class.from_config(config)).requires_grad_(
+                False
+            )
+        placed = hardware.place(encoder, torch.device("meta"), dtype)
+        return sum(weight.nbytes for weight in placed.parameters()) + TEXT_WORKSPACE
 
     def latents(self, frames: Tensor) -> Tensor:
         """(frame, 3, height, width) in [−1, 1] → (frame, channel, 1, height, width), normalised."""
@@ -112,12 +122,13 @@ class VideoModel(Backbone):
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         batch, views = inputs["frames"].shape[:2]
         latents = self.latents(inputs["frames"].flatten(0, 1))
-        known = [
-            self.text.recall(tuple(i for i in row if i >= 0)) for row in inputs["ids"].tolist()
-        ]
-        text = latents.new_zeros(batch, TEXT_LENGTH, known[0].shape[1])
-        for padded, rows in zip(text, known, strict=True):
-            padded[: len(rows)] = rows
+        text = latents.new_zeros(batch, TEXT_LENGTH, self.transformer.config[self.text_width])
+        if not self.hollow:
+            known = self.text.recall(
+                [tuple(i for i in r if i >= 0) for r in inputs["ids"].tolist()]
+            )
+            for padded, rows in zip(text, known, strict=True):
+                padded[: len(rows)] = rows.to(text.device)
         text, time = text.repeat_interleave(views, dim=0), latents.new_zeros(len(latents))
         states = rearrange(
             self.capture(lambda: self.denoise(latents, time, text)),
@@ -126,17 +137,29 @@ class VideoModel(Backbone):
         )
         return Taps(states, torch.ones_like(states[:, 0, :, 0], dtype=torch.bool))
 
-    def _load_text_encoder(self) -> Any:
+    @contextmanager
+    def _visit(self) -> Iterator[Any]:
+        if not self.resting:
+            # Building a model draws random numbers, and this may be in the middle of a run.
+            with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+                whole = pretrained.load_model(self.text_encoder_class, self.folder / "text_encoder")
+            self.resting.append(self.text_part(whole).requires_grad_(False).eval())
         device = self.vae.quant_conv.weight.device
-        reduced = torch.is_autocast_enabled(device.type)
-        encoder = pretrained.load_model(self.text_encoder_class, self.folder / "text_encoder")
-        encoder = self.text_part(encoder).requires_grad_(False).eval()
-        return hardware.place(encoder, device, torch.bfloat16 if reduced else torch.float32)
+        with hardware.visiting(self.resting[0], device, _computing_dtype(device)) as encoder:
+            yield encoder
+
+    def _encode(self, encoder: Any, ids: list[int]) -> Tensor:
+        # The transformer's first use of these rows is a matrix product, which rounds them anyway.
+        return self.encode_text(encoder, ids).to(_computing_dtype(encoder.device))
 
     @staticmethod
     def text_part(encoder: Any) -> Any:
         """What `encode_text` needs of the stored text encoder."""
         return encoder
+
+
+def _computing_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
 
 
 def _width(transformer: Any) -> int:

@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
-from transformers import UMT5EncoderModel
+from transformers import AutoModelForTextEncoding
 
 from backbones.video.model import VideoModel
 
 
 class Wan(VideoModel):
     transformer_class = WanTransformer3DModel
-    text_encoder_class = UMT5EncoderModel
+    text_encoder_class = AutoModelForTextEncoding
+    text_width = "text_dim"
 
     @staticmethod
     def tokenise(tokenizer: Any, instruction: str) -> list[int]:

@@ -1,15 +1,25 @@
 """Wan and Cosmos against diffusers' own pipelines."""
 
+import json
+import shutil
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import diffusers
 import pytest
 import torch
 import transformers as hf
+from robotwin_double import write_folder
 from tiny_checkpoints import build
 
+from backbones import hardware
 from backbones.video.cosmos import Cosmos
+from backbones.video.model import VideoModel
+from backbones.video.text_store import TextStore
 from backbones.video.wan import Wan
+from experiments import read_ahead, tap_cache
 from experiments.conformance import PICTURES, SHORT
-from octap import Policy
+from octap import OctapError, Policy
 
 FAMILIES = {"wan22_ti2v_5b": Wan, "cosmos_predict25": Cosmos}
 
@@ -54,34 +64,99 @@ def test_any_picture_becomes_384_by_320(name, tokens, entry):
     assert backbone(backbone.prepare(PICTURES[:1, None], [SHORT])).mask.shape == (1, tokens)
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """In order: "visit" and "leave" of the text encoder, the ids that it reads, and "forward"."""
+    seen, visiting, encode, forward = [], hardware.visiting, VideoModel._encode, Policy.forward
+
+    @contextmanager
+    def watched(*arguments):
+        seen.append("visit")
+        with visiting(*arguments) as encoder:
+            yield encoder
+        seen.append("leave")
+
+    def forwarding(self, batch):
+        seen.append("forward")
+        count, loss = len(seen), forward(self, batch)
+        assert len(seen) == count, "the encoder came in the middle of an update"
+        return loss
+
+    monkeypatch.setattr(hardware, "visiting", watched)
+    monkeypatch.setattr(Policy, "forward", forwarding)
+    monkeypatch.setattr(
+        VideoModel, "_encode", lambda self, e, ids: seen.append(tuple(ids)) or encode(self, e, ids)
+    )
+    monkeypatch.setattr(read_ahead, "WINDOW", 8)
+    return seen
+
+
+def encoded(calls):
+    return [call for call in calls if isinstance(call, tuple)]
+
+
+@pytest.fixture(scope="module")
+def wordy(tmp_path_factory):
+    """Two RoboTwin episodes with 20,000 wordings."""
+    folder = write_folder(root := tmp_path_factory.mktemp("wordy"))
+    for number, file in enumerate(sorted(folder.glob("instructions/*"))):
+        file.write_text(json.dumps({"seen": [f"lift {number} {n}" for n in range(10_000)]}))
+    return root
+
+
+@pytest.fixture
+def train(entry, wordy, octap, tmp_path):
+    def train(name, out, *options):
+        recipe = ["policy=small", "backbone.mode=finetune", "train.updates=4", "train.batch_size=4"]
+        data = ["benchmark=robotwin", f"data.root={wordy}", "data.stride=1", "data.augment=true"]
+        places = [f"cache.dir={tmp_path / 'cache'}", f"out={tmp_path / out}"]
+        octap("train", *entry(name), *recipe, *data, *places, "policy.dropout=0.1", *options)
+        return (tmp_path / out / "policy" / "model.safetensors").read_bytes()
+
+    return train
+
+
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_text_encoder_runs_once_an_instruction_and_is_gone_in_training(
-    name, entry, dataset, octap, tmp_path, monkeypatch, observation
-):
-    family, encoded, loaded_in_training = FAMILIES[name], [], []
-    encode, forward = family.encode_text, Policy.forward
+def test_only_what_a_run_draws_is_encoded_once_and_between_updates(name, train, calls, monkeypatch):
+    weights = train(name, "first")
+    assert len(encoded(calls)) == len(set(encoded(calls))) == 1 + 4 * 4  # a sample is tried first
+    steps = [call for call in calls if isinstance(call, str)]
+    assert steps == ["visit", "leave"] + ["visit", "leave", "forward", "forward"] * 2
 
-    def counting(self, encoder, ids):
-        encoded.append(tuple(ids))
-        return encode(self, encoder, ids)
+    calls.clear()
+    assert train(name, "again") == weights and "visit" not in calls
 
-    def watching(self, batch):
-        loaded_in_training.append(self.backbone.text.encoder is not None)
-        return forward(self, batch)
+    monkeypatch.setattr(TextStore, "refresh", lambda self: None)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr(read_ahead, "WINDOW", 1)
+    assert train(name, "with no room") == weights and calls.count("visit") == 5
 
-    monkeypatch.setattr(family, "encode_text", counting)
-    monkeypatch.setattr(Policy, "forward", watching)
-    options = [
-        "policy=small",
-        "backbone.mode=finetune",
-        "train.updates=2",
-        "train.batch_size=4",
-        "train.workers=1",
-    ]
-    places = [f"data.root={dataset}", f"cache.dir={tmp_path / 'cache'}", f"out={tmp_path / 'runs'}"]
-    octap("train", "-m", "seed=0,1", *entry(name), *options, *places)
-    assert len(encoded) == len(set(encoded)) > 10
-    assert loaded_in_training == [False] * 4
-    assert Policy.load(tmp_path / "runs" / f"backbone={name},seed=0" / "policy").act(
-        observation
-    ).shape == (8, 4)
+
+def test_taps_are_cached_with_a_visit_for_each_window(train, calls, monkeypatch):
+    monkeypatch.setattr(tap_cache, "WINDOW", 16)
+    train("wan22_ti2v_5b", "run", "backbone.mode=frozen", "data.augment=false")
+    assert calls.count("visit") == 3  # the first sample, the wordiest, and all ten
+
+
+def test_damaged_text_is_named(tmp_path):
+    store, rows = TextStore(tmp_path), torch.arange(6.0).view(2, 3).bfloat16()
+    store.write({bytes(16): rows, b"a" * 16: rows[:1].float()})
+    store.refresh()
+    assert store.read(bytes(16)).equal(rows) and store.read(b"a" * 16).dtype == torch.float32
+    [pack] = tmp_path.glob("*.bin")
+    pack.write_bytes(b"x" + pack.read_bytes()[1:])
+    with pytest.raises(OctapError, match=f"{pack.stem}.npy is damaged"):
+        store.read(bytes(16))
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize("name", FAMILIES)
+def test_in_evaluation_the_encoder_comes_for_new_instructions_alone(name, entry, calls):
+    backbone, pictures = build(*entry(name)), PICTURES[:1, None].repeat(2, axis=0)
+    first, _, swapped = (
+        backbone(backbone.prepare(pictures, texts)).states
+        for texts in (["lift", "drop"], ["lift", "lift"], ["drop", "lift"])
+    )
+    assert [len(calls), calls[0], calls[-1]] == [4, "visit", "leave"]
+    torch.testing.assert_close(first, swapped.flip(0))
+    assert not first[0].allclose(first[1])

@@ -7,6 +7,9 @@ from safetensors.torch import load_file, save_file
 from experiments import tap_cache
 from experiments.cli import main
 from octap import Policy
+from octap.formats import read_lines
+
+ONE_PASS = ["train.updates=2", "train.batch_size=160"]
 
 
 @pytest.fixture
@@ -16,7 +19,9 @@ def train(octap, tiny, tmp_path, capsys):
     def train(*options):
         capsys.readouterr()
         shutil.rmtree(tmp_path / "run", ignore_errors=True)
-        octap("train", *tiny, f"cache.dir={tmp_path}", f"out={tmp_path / 'run'}", *options)
+        octap(
+            "train", *tiny, *ONE_PASS, f"cache.dir={tmp_path}", f"out={tmp_path / 'run'}", *options
+        )
         return capsys.readouterr().err, list(tmp_path.glob("taps/*/taps.bin"))
 
     return train
@@ -63,11 +68,24 @@ def test_whatever_changes_a_tap_changes_the_key(train, tiny_models, dataset_copy
 
 
 @pytest.mark.parametrize(
-    ("option", "why"), [("data.augment=true", "augmentation"), ("cache.max_gb=1e-6", "they need")]
+    ("option", "why"),
+    [
+        ("data.augment=true", "augmentation"),
+        ("cache.max_gb=1e-6", "they need"),
+        ("train.batch_size=77", "the run is shorter"),
+    ],
 )
 def test_it_is_skipped_with_a_reason(train, option, why):
     said, entries = train(option)
     assert f"Not caching taps: {why}" in said and not entries
+
+
+def test_losses_are_the_same_without_it(train, tmp_path):
+    losses = []
+    for options, entries in ((["cache.max_gb=0"], 0), ([], 1)):
+        assert len(train(*options)[1]) == entries
+        losses.append([row["loss"] for row in read_lines(tmp_path / "run" / "metrics.jsonl")])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
 
 
 def test_an_interrupted_or_truncated_entry_is_completed(train, tiny, tmp_path, monkeypatch):
@@ -84,7 +102,10 @@ def test_an_interrupted_or_truncated_entry_is_completed(train, tiny, tmp_path, m
 
     monkeypatch.setattr(Policy, "encode", interrupted)
     monkeypatch.setattr(tap_cache, "SAVE_EVERY", 2)
-    assert main(["train", *tiny, f"cache.dir={tmp_path}", f"out={tmp_path / 'stopped'}"]) == 130
+    assert (
+        main(["train", *tiny, *ONE_PASS, f"cache.dir={tmp_path}", f"out={tmp_path / 'stopped'}"])
+        == 130
+    )
     train()
     assert entry.read_bytes() == whole
     assert sum(calls[10:]) == 26 * (2 + 4) - 4 * tap_cache.BATCH
