@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from backbones.config import BackboneConfig, Hollow
@@ -61,9 +62,9 @@ class Backbone(nn.Module, ABC):
         )
 
     def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
-        """Called before training with its instructions, and a cache folder to keep work in."""
+        """Called now and then with the instructions that come next, and a cache folder."""
 
-    def passing_bytes(self) -> int:
+    def passing_bytes(self, dtype: torch.dtype) -> int:
         """What `read_ahead` puts on the device for a while, besides this module's own weights."""
         return 0
 

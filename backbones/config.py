@@ -33,7 +33,7 @@ class BackboneConfig:
     init: str = "pretrained"
     train_vision: bool = False
     lora_rank: int = 16
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: bool | None = None  # a run chooses, to fit its GPUs
 
     def __post_init__(self) -> None:
         require_choices("backbone.", self, CHOICES)

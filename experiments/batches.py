@@ -1,10 +1,11 @@
 """The batches of a run.
 
 What an update sees is a pure function of the seed and the update's number. So a resumed run,
-another number of ranks or loaders and another micro-batch size all see the same data and noise.
+another number of ranks or loaders and another micro-batch size all see the same data, noise and
+dropout.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -28,12 +29,12 @@ class Stream(IntEnum):
     ORDER, NOISE, JITTER, DROPOUT, BACKBONE, VIEW = range(6)
 
 
-def generator(seed: int, stream: Stream, position: int, rank: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, position, rank])
+def generator(seed: int, stream: Stream, position: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, position, 0])
 
 
-def seed_torch(seed: int, stream: Stream, position: int, rank: int = 0) -> None:
-    torch.manual_seed(int(generator(seed, stream, position, rank).integers(2**63)))
+def seed_torch(seed: int, stream: Stream, position: int) -> None:
+    torch.manual_seed(int(generator(seed, stream, position).integers(2**63)))
 
 
 @dataclass
@@ -63,11 +64,14 @@ class Batches:
         indices = [self._sample_at(position) for position in self._positions(update)]
         return int(np.minimum(self.samples.steps_left(indices), self.horizon).sum())
 
+    def share(self, part: int) -> np.ndarray:
+        """Which of an update's samples make this rank's micro-batch `part`."""
+        shares = np.array_split(np.arange(self.train.batch_size), self.parts * self.ranks.count)
+        return shares[part * self.ranks.count + self.ranks.number]
+
     def __call__(self, number: int) -> Batch:
         """Micro-batch `number`, counted from the start of the run."""
-        update, part = divmod(number, self.parts)
-        shares = np.array_split(self._positions(update), self.parts * self.ranks.count)
-        positions = shares[part * self.ranks.count + self.ranks.number].tolist()
+        positions = self._positions_in(number)
         indices = [self._sample_at(position) for position in positions]
         state, actions, valid = self.samples.chunks(indices, self.horizon)
         rngs = [generator(self.seed, Stream.NOISE, position) for position in positions]
@@ -76,6 +80,18 @@ class Batches:
         time = np.stack([draw_times(rng, self.train.repeats) for rng in rngs])
         inputs = self.cached(indices) if self.cached else self._prepared(indices, positions)
         return Batch(inputs, *map(torch.from_numpy, (state, actions, valid, noise, time)))
+
+    def instructions(self, number: int) -> Iterator[str]:
+        """Those of micro-batch `number`, without its pictures."""
+        positions = self._positions_in(number)
+        return self.samples.instructions([*map(self._sample_at, positions)], self._views(positions))
+
+    def _positions_in(self, number: int) -> list[int]:
+        update, part = divmod(number, self.parts)
+        return [self._positions(update)[place] for place in self.share(part)]
+
+    def _views(self, positions: list[int]) -> list[np.random.Generator] | None:
+        return [generator(self.seed, Stream.VIEW, p) for p in positions] if self.jitter else None
 
     def _positions(self, update: int) -> range:
         return range(update * self.train.batch_size, (update + 1) * self.train.batch_size)
@@ -90,8 +106,7 @@ class Batches:
         return int(self.order[1][place])
 
     def _prepared(self, indices: list[int], positions: list[int]) -> dict[str, Tensor]:
-        rngs = [generator(self.seed, Stream.VIEW, p) for p in positions] if self.jitter else None
-        images, instructions = self.samples.observe(indices, rngs)
+        images, instructions = self.samples.observe(indices, self._views(positions))
         if self.jitter:
             for views, position in zip(images, positions, strict=True):
                 seed = generator(self.seed, Stream.JITTER, position).integers(2**63)

@@ -11,6 +11,7 @@ from experiments.names import require_known
 from octap.errors import require
 
 MOST_EPISODES = 100_000  # of a task; their list is made before any is played
+MICRO_BATCH = 32  # where memory allows; a larger one is hardly faster
 CONTROLS = ("none", "blank_image", "wrong_instruction")
 
 
@@ -78,7 +79,6 @@ class CacheConfig:
 class TrainConfig:
     updates: int
     batch_size: int
-    micro_batch_size: int
     repeats: int
     lr: float
     backbone_lr: float
@@ -91,13 +91,14 @@ class TrainConfig:
     log_every: int
     workers: int
     precision: str = "auto"
-    parallel: str = "ddp"
+    micro_batch_size: int | None = None  # a run chooses these two, to fit its GPUs
+    parallel: str | None = None
     trackers: list[str] = field(default_factory=list)
     project: str = "octap"
 
     def parts(self, ranks: int) -> int:
         """Micro-batches that each rank accumulates for an update."""
-        parts = -(-self.batch_size // (self.micro_batch_size * ranks))
+        parts = -(-self.batch_size // ((self.micro_batch_size or MICRO_BATCH) * ranks))
         require(
             parts * ranks <= self.batch_size,
             f"train.batch_size={self.batch_size} cannot give {ranks} processes {parts} "
@@ -106,7 +107,7 @@ class TrainConfig:
         return parts
 
     def __post_init__(self) -> None:
-        require_known("train.parallel", self.parallel, ("ddp", "fsdp"))
+        require_known("train.parallel", self.parallel or "ddp", ("ddp", "fsdp"))
         for name in self.trackers:
             require_known("tracker", name, ("tensorboard", "wandb"))
         require_at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)

@@ -16,8 +16,12 @@ def load_ahead[K, T](
     keys: Iterable[K],
     workers: int,
     on_start: Callable[[int], None] | None = None,
+    pin: bool = False,
 ) -> Generator[T]:
-    """`make(key)` for each key in order, computed ahead in `workers` processes."""
+    """`make(key)` for each key in order, computed ahead in `workers` processes.
+
+    `pin` puts tensors in page-locked memory, from which a GPU copies them while it computes.
+    """
     dataset: Any = _Guarded(make)
     loader = DataLoader(
         dataset,
@@ -25,6 +29,7 @@ def load_ahead[K, T](
         sampler=keys,
         collate_fn=_unchanged,
         num_workers=min(workers, usable_cores() - 1),
+        pin_memory=pin,
         worker_init_fn=on_start,
         generator=torch.Generator(),  # or it would draw from the stream that dropout uses
     )

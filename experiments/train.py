@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +14,39 @@ from safetensors import SafetensorError
 from backbones.config import BackboneConfig
 from backbones.hardware import pick_dtype
 from backbones.registry import build_backbone
+from backbones.stand_in.inputs import TOKENS
 from backbones.taps import Taps
 from experiments import checkpoints
 from experiments.batches import Batches, Stream, seed_torch
 from experiments.commands import TrainCommand
+from experiments.data_identity import reading_on
 from experiments.dataset import Dataset, Samples
 from experiments.files import exclusive
 from experiments.identity import describe, digest_contents, pinned
+from experiments.memory.choice import Hardware
+from experiments.memory.fit import find_hardware, fit_layout
+from experiments.memory.footprint import GB, Layout, Shapes
 from experiments.ranks import Ranks
+from experiments.read_ahead import ReadAhead
 from experiments.runs import METRICS, RUN_FILE, Run, digest_policy, earlier_run
 from experiments.settings import require_same
-from experiments.tap_cache import cached_taps, read_instructions_ahead
+from experiments.tap_cache import cached_taps
 from experiments.trackers import tracking
 from experiments.train_loop import fit
-from octap.console import say
+from octap.console import counted, say
 from octap.errors import OctapError, naming, require, require_extra
 from octap.formats import staged
 from policy.policy import Policy
+
+BYTES_A_TOKEN = 3  # of an instruction: English takes over four, and Chinese three
 
 
 def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     """`changes` are the settings that differ from the defaults, which name the run's variant."""
     out, ranks = Path(command.out), Ranks.here()
     device = ranks.device(command.device)
+    if device.index is not None and device.type == "cuda":
+        torch.cuda.set_device(device)  # or pinning a batch would open the first GPU too
     dtype = pick_dtype(command.train.precision, device)
     command.train.parts(ranks.count)
     for name in command.train.trackers:
@@ -44,13 +55,17 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         earlier = ranks.first(lambda: earlier_run(command))
         data, samples = read_data(command)
         ranks.wait()
+        hardware = find_hardware(device, ranks)
+        layout = ranks.first(lambda: plan_layout(command, earlier, samples, dtype, hardware))
+        command = layout.applied(command)
         backbone = ranks.first(lambda: pinned(command.backbone, earlier))
         contents = digest_contents(command, data, samples, backbone, earlier)
         run = describe(command, changes, backbone, contents, data, dtype)
         if ranks.first(lambda: _is_finished(command, run)):
             return
         policy = new_policy(command, backbone, samples).place(device, dtype)
-        read_instructions_ahead(policy, samples, contents, command)
+        read = ReadAhead(policy, contents, command)
+        read(samples.instructions([0]))
         _try_one_sample(policy, samples)
         ranks.wait()
 
@@ -64,13 +79,16 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         ranks.wait()
         trackers = command.train.trackers if ranks.leads else []
         try:
-            with tracking(trackers, out, command.train.project, device.type == "cpu") as track:
-                fit(policy, batches, out, track)
+            with (
+                reading_on(data.contents, command, ranks),
+                tracking(trackers, out, command.train.project, device.type == "cpu") as track,
+            ):
+                fit(policy, batches, out, track, partial(read.before, batches))
         except torch.OutOfMemoryError as error:
             raise OctapError(
-                "the device ran out of memory. Repeat the command with a smaller "
-                "train.micro_batch_size, with backbone.gradient_checkpointing=true, or on several "
-                "GPUs with train.parallel=fsdp."
+                f"the device ran out of memory with {Layout.given(command).options()}\n"
+                "If no other program is using it, repeat the command with a smaller "
+                "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
             ) from error
         weights = ranks.gather(policy.own_weights())
         ranks.first(lambda: _finish(policy, weights, out))
@@ -92,6 +110,26 @@ def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
     if data.benchmark.holdout:
         data.require_unseen()
     return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
+
+
+def plan_layout(
+    command: TrainCommand,
+    earlier: Run | None,
+    samples: Samples,
+    dtype: torch.dtype,
+    hardware: Hardware,
+) -> Layout:
+    if Path(command.out, "policy").exists():  # nothing is left to fit
+        return Layout()
+    if earlier:  # which has its files already, at the commits that it began with
+        command = replace(command, backbone=pinned(command.backbone, earlier))
+    _, views, height, width, _ = samples.observe([0])[0].shape
+    tokens = max(TOKENS, len(samples.wordiest.encode()) // BYTES_A_TOKEN)
+    shapes = Shapes((views, height, width), samples.embodiment.widths, tokens)
+    layout, need = fit_layout(command, shapes, dtype, hardware)
+    room = f": about {need / GB:.1f} of {hardware.capacity / GB:.1f} GB" if need else ""
+    say(f"Training on {counted(hardware.ranks, 'rank')} with {layout.options()}{room}.")
+    return layout
 
 
 def new_policy(command: TrainCommand, backbone: BackboneConfig, samples: Samples) -> Policy:

@@ -25,7 +25,9 @@ from experiments.stopping import Stopped, holding, ignore_stops
 from octap.console import progress, say
 from octap.errors import require
 from octap.formats import append_line, read_lines, write_lines
+from policy.dropout import draw_keys, give_keys
 from policy.policy import Batch, Policy
+from policy.tuning import repeatable, tune
 
 # A run stops once a tenth of this many updates in a row, or of all it has, were not finite.
 WINDOW = 100
@@ -69,7 +71,8 @@ class Trainer:
     """One update: `backward`, and then `apply` if what it returned is finite."""
 
     def __init__(self, policy: Policy, batches: Batches) -> None:
-        self.batches, self.device = batches, policy.device
+        self.batches, self.device, self.head = batches, policy.device, policy.head
+        tune(policy, batches.train.updates)
         self.model = spread(policy.train(), batches.ranks, batches.train.parallel)
         self.optimiser = make_optimiser(policy, batches.train)
         self.trained = [weight for g in self.optimiser.param_groups for weight in g["params"]]
@@ -78,15 +81,18 @@ class Trainer:
         """This rank's share of the loss, and the whole gradient's norm before it is clipped."""
         batches = self.batches
         self.optimiser.zero_grad()
-        seed_torch(batches.seed, Stream.DROPOUT, update - 1, batches.ranks.number)
         loss, steps = torch.zeros((), device=self.device), batches.valid_steps(update - 1)
-        for number, batch in enumerate(parts, 1):
-            with accumulating(self.model, more=number < batches.parts):
-                here = tree_map_only(torch.Tensor, lambda x: x.to(self.device), batch)
-                share = self.model(here) / steps
-                (share * batches.ranks.count).backward()  # since ranks average their gradients
-            loss += share.detach()
-        norm = nn.utils.clip_grad_norm_(self.trained, batches.train.clip_norm)
+        with repeatable(self.device):
+            for part, batch in enumerate(parts):
+                seed_torch(batches.seed, Stream.DROPOUT, update - 1)
+                keys = draw_keys(batches.train.batch_size)[batches.share(part)]
+                give_keys(self.head, self._here(keys))
+                with accumulating(self.model, more=part + 1 < batches.parts):
+                    share = self.model(tree_map_only(torch.Tensor, self._here, batch)) / steps
+                    (share * batches.ranks.count).backward()  # since ranks average their gradients
+                loss += share.detach()
+            give_keys(self.head, None)
+            norm = nn.utils.clip_grad_norm_(self.trained, batches.train.clip_norm)
         return float(loss), float(whole(norm))
 
     def apply(self, update: int) -> dict[str, float]:
@@ -96,28 +102,41 @@ class Trainer:
         self.optimiser.step()
         return {group["name"]: group["lr"] for group in self.optimiser.param_groups}
 
+    def _here(self, x: torch.Tensor) -> torch.Tensor:
+        return x.to(self.device, non_blocking=True)
+
 
 def fit(
-    policy: Policy, batches: Batches, out: Path, track: Callable[[dict[str, Any]], None]
+    policy: Policy,
+    batches: Batches,
+    out: Path,
+    track: Callable[[dict[str, Any]], None],
+    before: Callable[[int], None],
 ) -> None:
-    """Trains to the last update, from the newest checkpoint in `out` if there is one."""
+    """Trains to the last update, from the newest checkpoint in `out` if there is one.
+
+    `before` is given each update's number, when the device holds no gradients or activations.
+    """
     config, ranks = batches.train, batches.ranks
     position = checkpoints.restore_weights(out, policy)
+    ranks.wait()
     trainer = Trainer(policy, batches)
     checkpoints.restore_optimiser(out, policy, trainer.optimiser)
     if position.update:
         say(f"Resuming after update {position.update}.")
     ranks.first(lambda: _forget_after(position.update, out / METRICS))
 
-    meter, note = Meter(), ""
+    meter, note, pin = Meter(), "", policy.device.type == "cuda"
     numbers = range(position.update * batches.parts, config.updates * batches.parts)
     with (
         holding() as signals,
-        closing(load_ahead(batches, numbers, config.workers, ignore_stops)) as loaded,
+        closing(load_ahead(batches, numbers, config.workers, ignore_stops, pin)) as loaded,
         progress("Training", config.updates, position.update) as bar,
     ):
         stream = meter.waiting_for(loaded)
         for update in range(position.update + 1, config.updates + 1):
+            trainer.optimiser.zero_grad()
+            before(update)
             logs = ranks.leads and (update % config.log_every == 0 or update == config.updates)
             with entropies(policy, wanted=logs) as attention:
                 share, norm = trainer.backward(update, islice(stream, batches.parts))
@@ -136,6 +155,7 @@ def fit(
             else:
                 _skip(position, "gradient" if math.isfinite(loss) else "loss", config)
             if update < config.updates and (stopping or update % config.checkpoint_every == 0):
+                ranks.first(batches.samples.require_untouched)
                 checkpoints.save(out, policy, trainer.optimiser, position, ranks)
                 if stopping:
                     say(f"Saved a checkpoint after update {update}.")

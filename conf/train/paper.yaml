@@ -4,7 +4,6 @@ backbone:
 train:
   updates: 40000
   batch_size: 1280
-  micro_batch_size: 32
   repeats: 2
   lr: 1.0e-4
   backbone_lr: 1.0e-5

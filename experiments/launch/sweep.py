@@ -1,5 +1,6 @@
 """A command's jobs: in this process in turn, or through a launcher if one is named."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def sweep(
                 reason = str(error) if isinstance(error, OctapError | OSError) else repr(error)
                 failures[name] = reason
                 say(f"Failed: {reason}")
+            gc.collect()  # a model holds cycles, and would otherwise stay on the GPU
         require_no_failures(failures, len(jobs))
 
 
