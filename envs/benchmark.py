@@ -12,6 +12,8 @@ import numpy as np
 from envs.demonstrations import Folder
 from envs.workers import SimulatorSpec
 
+STOCK_PLANNER = "curobo"  # RoboTwin's own, which its published data and scores come from
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -33,7 +35,7 @@ class Provenance:
 
     tasks: list[str]
     randomised: bool
-    simulator: str | None = None  # where Octap recorded it in one that is not the benchmark's own
+    planner: str | None = None  # that moved the expert's arms, if not the benchmark's own
 
 
 class TrainingData(NamedTuple):
@@ -51,6 +53,7 @@ class Installation:
     root: Path | None = None
     seeds: Path | None = None  # where scene seeds that passed an expert's check are kept
     patience: float = SimulatorSpec.patience
+    planner: str = STOCK_PLANNER
 
 
 class Benchmark(ABC):
@@ -59,6 +62,7 @@ class Benchmark(ABC):
     name: ClassVar[str]
     jitter: ClassVar[dict[str, float]]  # strengths of colour augmentation
     has_wrong_instructions: ClassVar[bool] = False
+    has_planner: ClassVar[bool] = False  # that `eval.planner` chooses
     holdout: float = 0  # the share of episodes that is kept from training
 
     @abstractmethod
@@ -72,7 +76,7 @@ class SimulatedBenchmark(Benchmark):
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
     fps: ClassVar[int]  # of its videos
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
-    sources: ClassVar[tuple[str, ...]] = ()  # packages that each make other scenes from one seed
+    sources: ClassVar[tuple[str, ...]] = ()  # facts of a simulator that change a seed's scene
 
     def published(self) -> Provenance:
         """What its whole dataset holds, for planning without it."""
@@ -85,6 +89,10 @@ class SimulatedBenchmark(Benchmark):
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:
         """The tasks of a split, for a run that trained on these."""
         return trained.tasks
+
+    def identify(self, installation: Installation) -> dict[str, str]:
+        """What tells this installation from others, beyond the versions of its libraries."""
+        return {}
 
     @abstractmethod
     def test_episodes(
@@ -102,7 +110,7 @@ class SimulatedBenchmark(Benchmark):
         """The simulator that gives the observations this embodiment expects."""
 
     @abstractmethod
-    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
+    def trial(self, installation: Installation, task: str) -> tuple[dict[str, Any], Episode]:
         """An embodiment and an episode with which to check an installation."""
 
 

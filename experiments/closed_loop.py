@@ -7,7 +7,7 @@ from pathlib import Path
 from envs.benchmark import Episode, SimulatedBenchmark
 from envs.video import FAULTS, write_video
 from experiments.commands import EvalCommand
-from experiments.episode_plan import plan_episodes, protocol
+from experiments.episode_plan import installation, plan_episodes, protocol
 from experiments.evaluation import Evaluation, place
 from experiments.records import CHANGE_THE_TEST, RECORDS, Record, read_records
 from experiments.report.ledger import summarise
@@ -30,6 +30,8 @@ def closed_loop(
 ) -> tuple[list[Row], list[Record]]:
     """`share` is this shard's number and their count. Returns the scores, and any new errors."""
     config, run, folder = command.eval, evaluation.run, evaluation.folder
+    if installed := benchmark.identify(installation(config)):
+        _source(benchmark, installed, evaluation.records())  # before any search for seeds
     plan = plan_episodes(benchmark, config, run.provenance)
     if run.randomised and "clean2random" in benchmark.splits and config.splits is None:
         say("Leaving out clean2random: this run trained on randomised scenes.")
@@ -53,7 +55,7 @@ def closed_loop(
             # Episodes that failed before go last, so that they cannot hold up the others for good.
             failed = {place(record) for record in records}
             episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
-            played = _play(command, benchmark, episodes, common, records, own)
+            played = _play(command, benchmark, installed, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in played if record.get("error")]
@@ -78,6 +80,7 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
 def _play(
     command: EvalCommand,
     benchmark: SimulatedBenchmark,
+    installed: dict[str, str],
     episodes: list[Episode],
     common: dict[str, Record],
     earlier: list[Record],
@@ -91,7 +94,8 @@ def _play(
         simulators(policy, benchmark, config, len(episodes)) as workers,
         progress("Evaluating", len(episodes)) as bar,
     ):
-        source = _source(benchmark, workers[0].versions or {}, earlier)
+        simulator = (workers[0].versions or {}) | installed
+        source = _source(benchmark, simulator, earlier)
         for rollout in play(policy, workers, episodes, config.control, config.execute):
             episode = rollout.episode
             record: Record = common[episode.split] | {
@@ -107,7 +111,7 @@ def _play(
                     "success": success,
                     "steps": rollout.status["steps"],
                     "instruction": rollout.instruction,
-                    "simulator": rollout.worker.versions,
+                    "simulator": simulator,
                     "video": None,
                 }
                 if filmed[kind := (episode.split, episode.task, success)] < config.videos:
@@ -128,8 +132,9 @@ def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: li
         before = record["protocol"].partition(" ")[2]
         require(
             before == source.strip(),
-            f"this evaluation began on {before}, and{source} has other scenes; name the same "
-            "simulator with eval.python",
+            f"this evaluation began on {before or 'a simulator that it does not name'}, and"
+            f"{source} has other scenes; name the same simulator with eval.python and eval.root, "
+            "or move the evaluation's folder away",
         )
     return source
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from experiments.commands import DoctorCommand
 from experiments.conformance import OBSERVATION, SHORT, SIZE, Conformance
 from experiments.cores import usable_cores
 from experiments.dataset import Dataset
-from experiments.episode_plan import installation
+from experiments.episode_plan import installation, require_options
 from experiments.groups import GroupFiles
+from experiments.names import chosen
 from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, require
 from policy.embodiments import build_embodiment
@@ -94,13 +96,19 @@ def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
     if command.data.root:
         yield _check("dataset", read)
     if isinstance(benchmark, SimulatedBenchmark):
-        yield _check(benchmark.name, lambda: _simulate(benchmark, installation(command.eval)))
+        require_options(benchmark, command.eval)
+        named = command.eval.tasks
+        for task in chosen(
+            "task", benchmark.tasks[:1] if named is None else named, benchmark.tasks
+        ):
+            name = f"{benchmark.name}, {task}" if named else benchmark.name
+            yield _check(name, partial(_simulate, benchmark, installation(command.eval), task))
     else:
         require(command.data.root, f"{benchmark.name} has no simulator; name its data.root")
 
 
-def _simulate(benchmark: SimulatedBenchmark, installed: Installation) -> str:
-    described, episode = benchmark.trial(installed)
+def _simulate(benchmark: SimulatedBenchmark, installed: Installation, task: str) -> str:
+    described, episode = benchmark.trial(installed, task)
     embodiment = build_embodiment(described)
     with start_workers(benchmark.simulator(described, installed), 1) as [worker]:
         first = worker.call("reset", asdict(episode))["observation"]
@@ -110,7 +118,7 @@ def _simulate(benchmark: SimulatedBenchmark, installed: Installation) -> str:
         if isinstance(benchmark, Tabletop):
             solved = worker.call("demonstrate", asdict(episode))["success"]
             require(solved, "the expert failed; check the versions of mujoco and robosuite")
-        versions = ", ".join(map(" ".join, (worker.versions or {}).items()))
+        facts = (worker.versions or {}) | benchmark.identify(installed)
     pictures = [embodiment.images(seen["images"]).astype(float) for seen in (first, again)]
     require(pictures[0].std() > 1, "the pictures are blank; check the graphics driver")
     states = [embodiment.state(seen["state"]) for seen in (first, again)]
@@ -119,7 +127,7 @@ def _simulate(benchmark: SimulatedBenchmark, installed: Installation) -> str:
         and np.abs(pictures[0] - pictures[1]).mean() < RENDER_NOISE,
         "one seed gave two different scenes",
     )
-    return f"it renders, steps, and repeats a scene ({versions})"
+    return f"it renders, steps, and repeats a scene ({', '.join(map(' '.join, facts.items()))})"
 
 
 def _backbone_rows(

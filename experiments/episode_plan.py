@@ -5,7 +5,14 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from envs.benchmark import Benchmark, Episode, Installation, Provenance, SimulatedBenchmark
+from envs.benchmark import (
+    STOCK_PLANNER,
+    Benchmark,
+    Episode,
+    Installation,
+    Provenance,
+    SimulatedBenchmark,
+)
 from experiments.config import EvalConfig
 from experiments.digests import digest
 from experiments.names import chosen
@@ -16,20 +23,23 @@ type Tasks = dict[str, list[str]]  # by split
 
 def installation(config: EvalConfig) -> Installation:
     seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
-    return Installation(
-        config.python, Path(config.root) if config.root else None, seeds, config.timeout
-    )
+    root = Path(config.root) if config.root else None
+    return Installation(config.python, root, seeds, config.timeout, config.planner)
 
 
-def require_control(benchmark: Benchmark, config: EvalConfig) -> None:
+def require_options(benchmark: Benchmark, config: EvalConfig) -> None:
     require(
         config.control != "wrong_instruction" or benchmark.has_wrong_instructions,
         f"{benchmark.name} has no wrong_instruction control",
     )
+    require(
+        config.planner == STOCK_PLANNER or benchmark.has_planner,
+        f"eval.planner does nothing on {benchmark.name}",
+    )
 
 
 def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:
-    require_control(benchmark, config)
+    require_options(benchmark, config)
     splits = chosen(
         "split", benchmark.splits if config.splits is None else config.splits, benchmark.splits
     )

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envs.benchmark import SimulatedBenchmark
+from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.commands import EvalCommand
 from experiments.config import EvalConfig
-from experiments.episode_plan import plan_tasks, require_control
+from experiments.episode_plan import plan_tasks, require_options
 from experiments.files import exclusive, find_files, short_name
 from experiments.names import chosen
 from experiments.records import HELD_OUT, RECORDS, Record, read_records
@@ -33,11 +33,13 @@ class Evaluation:
         self.run = Run.read(Path(command.run))
         self.benchmark = get_benchmark(self.run.section("benchmark"))
         self.config, changes = command.eval, bearing(changes)
-        require_control(self.benchmark, command.eval)
+        require_options(self.benchmark, command.eval)
         if isinstance(self.benchmark, SimulatedBenchmark):
             self.config = _plainest(command.eval, self.benchmark, self.run)
             for key in ("tasks", "episodes", "execute"):
                 changes[f"eval.{key}"] = getattr(self.config, key)
+        if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
+            changes["eval.planner"] = command.eval.planner
         name = label({key: value for key, value in changes.items() if value is not None})
         self.folder = Path(command.run, "eval", short_name(name.replace("eval.", "") or "default"))
         self.variant = ",".join(filter(None, [self.run.variant, name]))

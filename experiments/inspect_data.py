@@ -62,7 +62,8 @@ def _dump(samples: Samples, number: int, command: InspectCommand) -> None:
 
 def _strip(samples: Samples, episode: int) -> tuple[str, np.ndarray]:
     """A caption, and the episode's frames from left to right, with their views stacked."""
-    frames = np.linspace(0, samples.lengths[episode] - 1, MOMENTS).astype(int)
+    drawn = samples.parts[samples.part[episode]].source.demonstrations.stride
+    frames = np.linspace(0, samples.lengths[episode] - 1, MOMENTS).astype(int) // drawn * drawn
     images, instructions = samples.observe((samples.firsts[episode] + frames).tolist())
     name = samples.parts[samples.part[episode]].name
     caption = f"episode {episode}{'' if name == '.' else f' ({name})'}: {instructions[0]}"

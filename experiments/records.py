@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from envs.benchmark import STOCK_PLANNER
 from experiments.files import find_files
 from octap.errors import OctapError
 from octap.formats import stream_lines
@@ -13,7 +14,9 @@ RECORDS = "episodes.jsonl"
 HELD_OUT = "held_out.json"
 
 # Settings that make it another test, with their usual values. A record has those that differ.
-CHANGE_THE_TEST = {"control": "none", "step_limit": None}
+CHANGE_THE_TEST = {"control": "none", "step_limit": None, "planner": STOCK_PLANNER}
+# In a variant, they mark a planner other than the benchmark's: in the demonstrations, and the test.
+PLANNERS = ("data.planner", "eval.planner")
 
 type Record = dict[str, Any]
 

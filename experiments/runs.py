@@ -60,7 +60,6 @@ class Run:
     data_root: str | None = None  # where the dataset was
     # With the order of the dataset's columns, which no digest covers.
     embodiment: dict[str, Any] = field(default_factory=dict)
-    simulator: str | None = None  # that made its demonstrations, if not the benchmark's own
 
     @property
     def has_own_files(self) -> bool:
@@ -69,7 +68,7 @@ class Run:
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(self.tasks, self.randomised, self.simulator)
+        return Provenance(self.tasks, self.randomised)
 
     def section(self, name: str) -> dict[str, Any]:
         own = (key for key in self.settings if key.startswith(f"{name}."))

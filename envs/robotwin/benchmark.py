@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from envs.benchmark import (
+    STOCK_PLANNER,
     Episode,
     Installation,
     Provenance,
@@ -16,6 +17,7 @@ from envs.benchmark import (
     episode_stream,
 )
 from envs.demonstrations import Folder, find_folders
+from envs.robotwin import checkout
 from envs.robotwin.reader import RoboTwinDemonstrations, has_episodes, shows_randomisation
 from envs.robotwin.seeds import accepted_scenes
 from envs.workers import SimulatorSpec
@@ -41,6 +43,8 @@ class RoboTwin(SimulatedBenchmark):
     version = 1
     fps = 4
     searches_seeds = True
+    has_planner = True
+    sources = checkout.NAMING
     jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
     scenes: str = "all"
     actions: str = "ee"
@@ -75,13 +79,13 @@ class RoboTwin(SimulatedBenchmark):
             f"{task}/{kind}" for task in tasks for kind in kinds if (task, kind) not in paths
         ]
         require(not missing, f"{root} lacks {', '.join(missing[:5])}, which other tasks have")
-        folders = [
-            Folder(
-                f"{task}/{kind}", RoboTwinDemonstrations(paths[task, kind], self.actions == "ee")
-            )
+        readers = {
+            f"{task}/{kind}": RoboTwinDemonstrations(paths[task, kind], self.actions == "ee")
             for task in tasks
             for kind in kinds
-        ]
+        }
+        folders = [Folder(*each) for each in readers.items()]
+        planners = sorted({reader.planner for reader in readers.values()} - {STOCK_PLANNER})
         notes = [f"Leaving out {len(found) - len(ours)} folders of other robots."] * (found != ours)
         for folder, path in zip(folders, (paths[t, k] for t in tasks for k in kinds), strict=True):
             count, named = len(folder.demonstrations), KIND.search(path.absolute().name)
@@ -89,9 +93,8 @@ class RoboTwin(SimulatedBenchmark):
                 notes.append(f"{path} holds {count} episodes, not the {named[2]} of its name.")
         if len(tasks) < len(self.tasks) or len(kinds) < len(wanted):
             notes.append(f"{root} holds {len(tasks)} of the 50 tasks, in {' and '.join(kinds)}.")
-        return TrainingData(
-            folders, Provenance(tasks, RANDOMISED in kinds), self.embodiment(), notes
-        )
+        provenance = Provenance(tasks, RANDOMISED in kinds, " and ".join(planners) or None)
+        return TrainingData(folders, provenance, self.embodiment(), notes)
 
     def published(self) -> Provenance:
         return Provenance(list(self.tasks), self.scenes == "all")
@@ -110,9 +113,8 @@ class RoboTwin(SimulatedBenchmark):
         parts = [(s, task, kind) for s in tasks for task in tasks[s] for kind in _kinds(s, trained)]
         spec = self.simulator(self.embodiment(), installation)
         assert installation.seeds
-        scenes = accepted_scenes(
-            spec, [part[1:] for part in parts], count, seed, installation.seeds
-        )
+        wanted, identity = [part[1:] for part in parts], checkout.identify(installation)
+        scenes = accepted_scenes(spec, identity, wanted, count, seed, installation.seeds)
         return [
             _episode(split, task, kind, index, seed, scene)
             for split, task, kind in parts
@@ -120,18 +122,21 @@ class RoboTwin(SimulatedBenchmark):
         ]
 
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
-        require(
-            installation.root and (installation.root / "assets").is_dir(),
-            "name RoboTwin's checkout, the folder that holds assets/, with eval.root=FOLDER",
-        )
-        assert installation.root
-        options = {"root": str(installation.root.resolve()), "poses": embodiment["actions"] == "ee"}
+        options = {
+            "root": str(checkout.find_root(installation)),
+            "poses": embodiment["actions"] == "ee",
+            "planner": installation.planner,
+        }
+        most = 2 if installation.planner == STOCK_PLANNER else 16  # cuRobo's fill a GPU
         return SimulatorSpec(
-            HERE / "sim", options, installation.python, workers=2, patience=installation.patience
+            HERE / "sim", options, installation.python, workers=most, patience=installation.patience
         )
 
-    def trial(self, installation: Installation) -> tuple[dict[str, Any], Episode]:
-        tasks = {"clean2random": self.tasks[:1]}
+    def identify(self, installation: Installation) -> dict[str, str]:
+        return checkout.identify(installation)
+
+    def trial(self, installation: Installation, task: str) -> tuple[dict[str, Any], Episode]:
+        tasks = {"clean2random": [task]}  # randomised scenes need the most assets
         [episode] = self.test_episodes(tasks, 1, 0, Provenance([], False), installation)
         return self.embodiment(), episode
 

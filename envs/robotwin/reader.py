@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from envs.benchmark import STOCK_PLANNER
 from envs.demonstrations import Demonstrations, Trajectory
 from octap.errors import naming, require
 
@@ -21,6 +22,7 @@ CAMERAS = {
 SIDES = ("left", "right")
 TRUE_COLOURS = b"XPL-RGB1"
 FAULTS = (OSError, RuntimeError, ValueError, KeyError, TypeError, IndexError)
+RECIPE = "octap"  # the attribute in which `octap collect` says how it made a file
 EPISODES, TEXTS = "data/episode*.hdf5", "instruction*/episode*.json"
 
 
@@ -50,6 +52,8 @@ class RoboTwinDemonstrations(Demonstrations):
                 number in self.episodes,
                 f"episode {number} ({root}/data/episode{number}.hdf5) is missing",
             )
+        with naming(self.where(0), FAULTS), self._open(0) as file:
+            self.stride, self.planner = _made_with(file)
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -65,6 +69,10 @@ class RoboTwinDemonstrations(Demonstrations):
 
     def trajectory(self, episode: int) -> Trajectory:
         with naming(self.where(episode), FAULTS), self._open(episode) as file:
+            require(
+                _made_with(file) == (self.stride, self.planner),
+                "it was collected with another stride or planner than episode 0",
+            )
             if _is_newer(file):
                 kind = "ee_poses" if self.poses else "arm_joint_states"
                 keys = [f"{side}_{part}" for side in SIDES for part in (kind, "ee_joint_states")]
@@ -88,6 +96,7 @@ class RoboTwinDemonstrations(Demonstrations):
 
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
         with naming(f"frame {frame} of {self.where(episode)}", FAULTS), self._open(episode) as file:
+            require(frame % self.stride == 0, f"collect.stride={self.stride} left it undrawn")
             return {camera: _decode(stream[frame]) for camera, stream in _streams(file).items()}
 
     def _open(self, episode: int) -> Any:
@@ -116,6 +125,14 @@ def _numbered(root: Path, pattern: str) -> dict[int, Path]:
         twin = files.setdefault(int(number), path)
         require(twin == path, f"{twin} and {path} are both episode {int(number)}; move one away")
     return files
+
+
+def _made_with(file: Any) -> tuple[int, str]:
+    """The stride of its drawn frames, and the expert's planner."""
+    if RECIPE not in file.attrs:
+        return 1, STOCK_PLANNER
+    recipe = json.loads(file.attrs[RECIPE])
+    return recipe["stride"], recipe["simulator"]["planner"]
 
 
 def _is_newer(file: Any) -> bool:

@@ -1,8 +1,10 @@
 """Scene seeds that RoboTwin's expert can solve: found once, and kept for every later run.
 
-The expert's planner is not deterministic, so a second search may accept other seeds.
+cuRobo is not deterministic, so a second search may accept other seeds. Each simulator has a folder
+of its own, since another planner, other code or other assets give other scenes.
 """
 
+import itertools
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,31 +12,42 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from envs.workers import ATTEMPTS, SimulatorFault, SimulatorSpec, Worker
+from envs.robotwin import checkout
+from envs.robotwin.expert import solved
+from envs.workers import SimulatorSpec, Worker
 from octap.console import progress
-from octap.errors import OctapError, naming, require
-from octap.formats import append_line, read_lines, write_lines
+from octap.errors import require
+from octap.formats import append_line, read_lines, write_json, write_lines
 
-GIVE_UP_AFTER = 200  # refusals in a row
+FIRST_TEST_SEED = 100_000
 
 type Part = tuple[str, str]  # a task, and a kind of scene
 type Scene = dict[str, Any]  # its seed and instruction
 
 
 def accepted_scenes(
-    spec: SimulatorSpec, parts: Sequence[Part], count: int, seed: int, folder: Path
+    spec: SimulatorSpec,
+    identity: dict[str, str],
+    parts: Sequence[Part],
+    count: int,
+    seed: int,
+    home: Path,
 ) -> dict[Part, list[Scene]]:
+    folder = home / checkout.name(identity)
     files = {(task, kind): folder / f"seed={seed}/{kind}/{task}.jsonl" for task, kind in parts}
     lacking = [part for part in parts if len(_read(files[part])) < count]
     if lacking:
         with closing(Worker(spec)) as worker, progress("Expert", len(lacking)) as bar:
             worker.wait_until_started()
+            with FileLock(folder / ".lock"):
+                if not (folder / "simulator.json").exists():
+                    write_json(folder / "simulator.json", identity)
             # Shards share the search: each takes what no other holds, then waits for the rest.
             for blocking in (False, True):
                 for part in list(lacking):
                     lock = FileLock(files[part].with_suffix(".lock"))
                     with suppress(Timeout), lock.acquire(blocking=blocking):
-                        _search(worker, part, count, 100_000 * (1 + seed), files[part])
+                        _search(worker, part, count, FIRST_TEST_SEED * (1 + seed), files[part])
                         lacking.remove(part)
                         bar.advance(note=part[0])
     return {part: _read(file)[:count] for part, file in files.items()}
@@ -57,33 +70,7 @@ def _read(file: Path) -> list[Scene]:
 def _search(worker: Worker, part: Part, count: int, first: int, file: Path) -> None:
     scenes = _read(file)
     write_lines(file, scenes)  # less a line that a kill cut off
-    while len(scenes) < count:
-        start = scenes[-1]["seed"] + 1 if scenes else first
-        for candidate in range(start, start + GIVE_UP_AFTER):
-            verdict = _judge(
-                worker, {"task": part[0], "config": part[1], "seed": candidate}, scenes
-            )
-            if "instruction" in verdict:
-                scenes.append({"seed": candidate, "instruction": verdict["instruction"]})
-                append_line(file, scenes[-1])
-                break
-        else:
-            raise OctapError(
-                f"RoboTwin's expert failed {GIVE_UP_AFTER} seeds of {part[0]} in a row, the last "
-                f"with: {verdict['refused']}"
-            )
-
-
-def _judge(worker: Worker, scene: dict[str, Any], accepted: list[Scene]) -> dict[str, str]:
-    """A crash is the seed's fault only if it recurs, on a machine that can play another."""
-    worker.recycle()
-    for _ in range(ATTEMPTS):
-        try:
-            return dict(worker.call("judge", scene, len(accepted)))
-        except SimulatorFault as fault:
-            reason = f"checking seed {scene['seed']} of {scene['task']}: {fault}"
-            worker.restart()
-    require(accepted, reason)
-    with naming(reason):
-        worker.call("judge", scene | {"seed": accepted[-1]["seed"]}, len(accepted))
-    return {"refused": reason}
+    seeds = itertools.count(scenes[-1]["seed"] + 1 if scenes else first)
+    verdicts = solved([worker], "judge", {"task": part[0], "config": part[1]}, seeds)
+    for seed, verdict in itertools.islice(verdicts, max(0, count - len(scenes))):
+        append_line(file, {"seed": seed, "instruction": verdict["instruction"]})

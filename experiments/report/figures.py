@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from experiments.report.markup import one_line
 
+LETTERS_PER_INCH = 17  # at 7 points
 STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
     "text.usetex": False,
@@ -29,8 +30,12 @@ def wrap(name: str, width: int = 44) -> str:
 
 
 @rc_context(STYLE)
-def save(figure: Figure, folder: Path, stem: str) -> None:
-    """As PNG for the page, and as PDF for a paper."""
+def save(figure: Figure, folder: Path, stem: str, caveat: str = "") -> None:
+    """As PNG for the page, and as PDF for a paper, where it stands without the page's warnings."""
+    if caveat:
+        text = fill(one_line(caveat), int(LETTERS_PER_INCH * figure.get_figwidth()))
+        figure.set_figheight(figure.get_figheight() + 0.14 * len(text.splitlines()))
+        figure.suptitle(text, size=7)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(folder / f"{stem}.png")

@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from experiments.names import require_known
-from experiments.report import figures, markup, output
+from experiments.report import figures, markup, output, scope
 from experiments.report.analysis import Analysis, analyse
 from experiments.report.conditions import plain
 from experiments.report.gallery import plates
@@ -19,6 +18,7 @@ from experiments.report.sections import Row, arrange
 from experiments.report.sheets import write_sheets
 from experiments.report.tables import Table, tables
 from experiments.report.videos import Clip
+from octap import __version__
 from octap.console import say
 from octap.errors import OctapError, naming, require
 
@@ -72,9 +72,10 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
     for topic, table in made.items():
         stem = _free_stem(draft, "tex", topic, benchmark)
         (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
+    caveat = scope.caveat(section.rows)
     for topic, detail, figure in plates(analysis, results):
         drawn[topic].append(stem := _free_stem(draft, "png", topic, benchmark, detail))
-        figures.save(figure, draft, stem)
+        figures.save(figure, draft, stem, caveat)
     clips = {
         row: [
             clip
@@ -114,6 +115,6 @@ def _write_pages(chapters: list[Chapter], results: Results, draft: Path) -> None
             unevaluated=results.unevaluated(),
             runs={results.name(place): run for place, run in results.runs.items()},
             files=sorted(path.name for path in draft.glob("*.*") if path.suffix != ".png"),
-            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Octap {version('octap')}",
+            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Octap {__version__}",
         )
         (draft / name).write_text(text, encoding="utf-8")

@@ -6,9 +6,10 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from envs.registry import BENCHMARKS
+from experiments.records import PLANNERS
 from experiments.report.conditions import PERCENT, under
 from experiments.report.scope import departures
-from experiments.report.sections import Row
+from experiments.report.sections import Row, Section
 
 CITATION = "the project page of the GroundingPI paper (arXiv 2609.39601)"
 
@@ -27,6 +28,12 @@ class Reported(NamedTuple):
 def reported(benchmark: str) -> list[Reported]:
     lines = (files("experiments.report") / "paper.csv").read_text("utf-8").splitlines()
     return [Reported(*line) for line in csv.reader(lines[1:]) if line[0] == benchmark]
+
+
+def beside(section: Section) -> list[Reported]:
+    """Nothing where another planner made a score: it changes the scenes and every action."""
+    replanned = any(key in row.condition.settings for row in section.rows for key in PLANNERS)
+    return [] if section.held_out or replanned else reported(section.benchmark)
 
 
 def counterpart(row: Row, split: str) -> float | None:

@@ -21,6 +21,8 @@ def departures(row: Row, split: str) -> Iterator[str]:
         value = score.origin.changed.get(key) or settings.get(f"eval.{key}", usual)
         if value != usual:
             yield f"{PLAYED}eval.{key}={value}"
+    if planner := settings.get("data.planner"):
+        yield f"trained on demonstrations of the planner {planner}"
     if any(value.endswith(STAND_INS) for each in score.origin.facts.values() for value in each):
         yield "played among stand-in assets"
     kind = BENCHMARKS.get(row.condition.benchmark)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from experiments.records import CHANGE_THE_TEST, Record
+from experiments.records import CHANGE_THE_TEST, PLANNERS, Record
 from experiments.report.conditions import Condition
 from experiments.report.statistics import Estimate, Sample, interval
 from octap.errors import OctapError, require
@@ -92,4 +92,5 @@ class Score:
 
 def as_row(score: Score) -> dict[str, Any]:
     numbers = dict(zip(("success", "ci_low", "ci_high"), score.estimate or [None] * 3, strict=True))
-    return {"split": score.split, "episodes": score.episodes, **numbers, "interval": score.basis}
+    row = {"split": score.split, "episodes": score.episodes, **numbers, "interval": score.basis}
+    return row | {key: value for key, value in score.condition.settings.items() if key in PLANNERS}

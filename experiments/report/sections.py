@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from envs.benchmark import STOCK_PLANNER
 from envs.registry import BENCHMARKS
 from experiments.report.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
 from experiments.report.results import Results, trained
@@ -154,6 +155,7 @@ def _evaluates(condition: Condition, arm: Arm, defaults: dict[str, Any]) -> bool
 def _eval_defaults(benchmark: str, runs: Sequence[Run]) -> dict[str, Any]:
     """The values that a variant leaves unsaid."""
     defaults = {"eval.control": "none", "eval.seed": 0, "eval.precision": "auto"}
+    defaults["eval.planner"] = STOCK_PLANNER
     defaults["eval.episodes"] = getattr(BENCHMARKS.get(benchmark), "episodes", None)
     for run in runs[:1]:
         defaults |= {"eval.execute": run.settings.get("policy.horizon"), "eval.tasks": run.tasks}

@@ -53,7 +53,7 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
         yield "comparisons", [*names, *_numbers(each.gap), *p_values]
         unlike = "; ".join(analysis.unlike.get((each.a, each.b), ()))
         yield "verdicts", [*names, each.verdict, *_inert(unlike)]
-    for theirs in () if section.held_out else paper.reported(section.benchmark):
+    for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 
 

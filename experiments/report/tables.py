@@ -180,8 +180,10 @@ def _reported(section: Section) -> Table:
     def column(each: paper.Reported) -> str:
         return each.split if each.data_percent == "100" else f"{each.data_percent}% of data"
 
-    found = [] if section.held_out else paper.reported(section.benchmark)
-    found = sorted(found, key=lambda each: (each.data_percent != "100", split_order(each.split)))
+    found = sorted(
+        paper.beside(section),
+        key=lambda each: (each.data_percent != "100", split_order(each.split)),
+    )
     cells = {
         (each.model, column(each)): Cell(each.success + DIGITISED * (each.source == "digitised"))
         for each in found

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from robotwin_double import LAYOUTS, STEP_LIMITS, calls, install, world, write_f
 
 from envs.benchmark import Installation, Provenance
 from envs.robotwin.benchmark import RoboTwin
-from envs.robotwin.seeds import _judge
 from envs.workers import SimulatorFault, start_workers
 from experiments.dataset import Dataset, Samples
 from octap.errors import OctapError
@@ -119,7 +119,7 @@ def test_a_run_that_saw_randomised_scenes_is_refused_clean2random(runs, installe
 def test_execute_sets_the_actions_between_observations(evaluate, installed, options, asked):
     one = ["eval.tasks=adjust_bottle", "eval.splits=clean2random", "eval.episodes=1"]
     _, [record] = evaluate("clean", *one, *options)
-    assert [call["step"] for call in calls(installed.root, "get_obs")] == asked
+    assert [call["step"] for call in calls(installed.root, "render")] == asked
     assert ("eval.execute=3" in record["variant"]) == bool(options)
 
 
@@ -197,21 +197,111 @@ def test_a_failing_gpu_rejects_no_seed(installed):
     assert plan(installed)[0].scene["seed"] == ACCEPTED[0]
 
 
-def test_a_seed_that_alone_keeps_crashing_is_passed_over():
-    class Crashing:
-        recycle = restart = staticmethod(lambda: None)
+def test_a_seed_that_alone_keeps_crashing_is_not_rejected(installed):
+    plan(installed)
+    (installed.root / "faults.json").write_text(json.dumps(["out of memory"] * 3))
+    with pytest.raises(OctapError, match=r"(?s)seed 100002 of adjust_bottle.*out of memory"):
+        plan(installed, count=2)
 
-        def call(self, method, scene, index):
-            if scene["seed"] in self.fatal:
-                raise SimulatorFault("it died")
-            return {"instruction": "go"}
 
-    worker, scene = Crashing(), {"task": "t", "seed": 7}
-    worker.fatal = {7}
-    assert "it died" in _judge(worker, scene, [{"seed": 5}])["refused"]
-    worker.fatal = {5, 7}
-    with pytest.raises(OctapError, match="seed 7 of t"):
-        _judge(worker, scene, [{"seed": 5}])
+def test_a_gpu_error_that_robotwin_catches_rejects_no_seed(installed, tmp_path):
+    faults = installed.root / "planner_faults.json"
+    faults.write_text('["CUDA out of memory"]')
+    assert plan(installed)[0].scene["seed"] == ACCEPTED[0]
+    faults.write_text('["no path"]')
+    assert plan(replace(installed, seeds=tmp_path / "other"))[0].scene["seed"] == ACCEPTED[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("bottle/base6.glb", None, "no mesh for assets/objects/bottle, model 6"),
+        ("tin/base0.glb", None, "no mesh for assets/objects/tin"),
+        ("bottle/model_data6.json", "{", "model_data of assets/objects/bottle, model 6"),
+    ],
+)
+def test_a_missing_asset_rejects_no_seed_and_fails_the_doctor(
+    installed, refusal, name, text, complaint
+):
+    file = installed.root / "assets/objects" / name
+    file.write_text(text) if text else file.unlink()
+    with pytest.raises(OctapError, match=complaint) as error:
+        plan(installed, split="clean2random")
+    assert "\n" not in str(error.value)
+    assert not any(map(read_lines, installed.seeds.rglob("*.jsonl")))
+    assert "failed: robotwin" in refusal("doctor", "benchmark=robotwin", *places(installed))
+
+
+def test_each_simulator_has_its_own_seeds_and_they_name_it(installed, tmp_path):
+    def searches(installation):
+        before = len(calls(installation.root, "play_once"))
+        plan(installation)
+        return len(calls(installation.root, "play_once")) > before
+
+    git = ["git", "-C", installed.root, "-c", "user.name=test", "-c", "user.email=test@invalid"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
+    assert searches(installed)
+    [file] = installed.seeds.glob("*/simulator.json")
+    named = json.loads(file.read_text())
+    assert named["commit"] == subprocess.getoutput(f"git -C '{installed.root}' rev-parse HEAD")
+    assert file.parent.name == f"planner=curobo,code={named['code']},assets={named['assets']}"
+
+    copy = shutil.copytree(installed.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".git"))
+    (copy / "assets/embodiments/aloha-agilex/curobo_left.yml").write_text(f"urdf_path: {copy}")
+    assert not searches(replace(installed, root=copy))
+    assert searches(replace(installed, planner="kinematic"))
+    edit(installed.root / "assets/objects/tin/model_data0.json", "0.5", "0.4")
+    assert searches(installed)
+    edit(installed.root / "envs/world.py", "(230, 20, 20", "(231, 20, 20")
+    assert searches(installed)
+
+
+def test_an_evaluation_does_not_carry_on_in_another_simulator(
+    evaluate, installed, refusal, tmp_path
+):
+    one = ["eval.tasks=adjust_bottle", "eval.splits=clean2random", "eval.episodes=1"]
+    _, [record] = evaluate("clean", *one)
+    assert {"commit", "planner", "code", "assets"} <= record["simulator"].keys()
+    assert record["protocol"].endswith(f"assets {record['simulator']['assets']}")
+    (installed.root / "assets/objects/tin/base0.glb").write_text("another mesh")
+    again = ["eval", f"run={tmp_path / 'clean'}", *one, "eval.step_limit=10", *places(installed)]
+    assert "has other scenes" in refusal(*again)
+
+
+@pytest.mark.parametrize(("episode", "updates"), [(1, 2), (2, 2 + 4)])
+def test_only_what_the_policy_sees_is_drawn(installed, episode, updates):
+    """The first succeeds within the chunk. The second's lights flicker, so it needs each update."""
+    played = plan(installed, count=3)[episode]
+    (installed.root / "calls.jsonl").unlink()
+    with simulator(installed, "joints") as worker:
+        worker.call("reset", asdict(played))
+        assert worker.call("step", np.zeros((4, 14), np.float32))["success"] == (episode == 1)
+    drawn = [(sorted(c["cameras"]), c["shader"]) for c in calls(installed.root, "render")]
+    assert drawn == [(list(world.CAMERAS), "rt")] * 2
+    assert len(calls(installed.root, "update_render")) == updates
+
+
+def test_kinematic_scores_need_no_curobo_and_are_marked_everywhere(
+    evaluate, installed, octap, tmp_path
+):
+    (installed.root / "curobo.py").unlink()
+    rows, records = evaluate("clean", "eval.planner=kinematic")
+    assert [(row["success"], row["eval.planner"]) for row in rows] == [(50, "kinematic")] * 2
+    assert {call["planner"] for call in calls(installed.root, "play_once")} == {"KinematicPlanner"}
+    drawn = {(call["shader"], call["shadow"]) for call in calls(installed.root, "render")}
+    assert drawn == {("default", False)}
+    assert all(
+        r["planner"] == "kinematic" and "planner kinematic" in r["protocol"] for r in records
+    )
+    with patch("experiments.report.figures.Figure.suptitle") as titles:
+        octap("report", tmp_path / "clean")
+    report = tmp_path / "clean/report"
+    assert titles.call_count >= len(list(report.glob("*.png"))) > 0
+    assert "eval.planner=kinematic" in titles.call_args.args[0]
+    for name in ("summary.csv", "seeds.csv", "tasks.csv", "success.tex", "report.md", "index.html"):
+        assert "kinematic" in (report / name).read_text()
+    assert not list(report.glob("reported*"))
 
 
 def test_a_failed_rehearsal_is_an_error_and_never_judged_by_an_earlier_scene(installed):
@@ -224,7 +314,7 @@ def test_a_failed_rehearsal_is_an_error_and_never_judged_by_an_earlier_scene(ins
 
 
 def test_an_expert_that_always_fails_ends_the_search(installed, monkeypatch):
-    monkeypatch.setattr("envs.robotwin.seeds.GIVE_UP_AFTER", 4)
+    monkeypatch.setattr("envs.robotwin.expert.GIVE_UP_AFTER", 4)
     (installed.root / "faults.json").write_text('["no grasp"]')
     with pytest.raises(OctapError, match=r"failed 4 seeds of adjust_bottle.*NoneType"):
         plan(installed)
@@ -241,6 +331,16 @@ def test_doctor_passes_a_checkout(octap, tmp_path, capsys):
     rows = {row["check"]: row["detail"] for row in json.loads(capsys.readouterr().out)}
     assert "2 episodes, 10 frames" in rows["dataset"] and "repeats a scene" in rows["robotwin"]
     assert len(calls(root, "set_instruction")) == 2 and not calls(root, "departure")
+    octap(
+        "doctor",
+        "benchmark=robotwin",
+        *where,
+        "eval.tasks=open_laptop,dump_bin_bigbin",
+        "format=json",
+    )
+    checks = [row["check"] for row in json.loads(capsys.readouterr().out)]
+    assert sorted(checks[1:]) == ["robotwin, dump_bin_bigbin", "robotwin, open_laptop"]
+    assert {call["task"] for call in calls(root, "new")} >= {"dump_bin_bigbin", "open_laptop"}
 
 
 @pytest.mark.parametrize(
@@ -249,7 +349,9 @@ def test_doctor_passes_a_checkout(octap, tmp_path, capsys):
         ("assets", None, "eval.root=FOLDER"),
         ("envs", None, "is not a RoboTwin checkout"),
         ("assets/embodiments", None, "aloha-agilex/config.yml"),
-        ("envs/robot/planner.py", ("object", "None"), "cuRobo does not load"),
+        ("envs/robot/planner.py", ("aloha-agilex", "nothing"), "older than .* c4fe7c9"),
+        ("curobo.py", ("from f", "raise OSError('undefined symbol')\nfrom f"), "undefined symbol"),
+        ("curobo.py", ("from f", "import warp_9\nfrom f"), "'warp_9'.*eval.planner=kinematic"),
         ("envs/_base_task.py", ("import glob", "import sapien_3"), "eval.python=PATH"),
         ("envs/_base_task.py", ("import glob", "open('assets/list.json')"), "assets/list.json"),
         ("task_config/demo_randomized.yml", ("table: true", "table: false"), "cluttered_table"),
@@ -267,8 +369,8 @@ def test_a_wrong_installation_is_explained(installed, name, change, complaint):
 @pytest.mark.parametrize(
     ("old", "new", "rule"),
     [
-        ('"eval_mode": True', '"eval_mode": False', "eval_mode"),
-        ("is_test=True", "is_test=False", "a test"),
+        ('"] = is_test', '"] = False', "eval_mode"),
+        ("is_test=is_test", "is_test=False", "a test"),
         ('["unseen"]))', '["seen"]))', "unseen wordings"),
         ('"open_laptop":', '"another":', "the expert first plays"),
         ("solved = self", "self._close(); solved = self", "open, played scene"),
@@ -282,8 +384,8 @@ def test_the_double_catches_a_wrong_adapter(tmp_path, old, new, rule):
     edit(next(file for file in folder.glob("*.py") if old in file.read_text()), old, new)
     scene = {"task": "open_laptop", "config": "demo_clean", "seed": ACCEPTED[0]}
     with start_workers(replace(spec, folder=folder), 1) as [worker], pytest.raises(SimulatorFault):
-        verdict = worker.call("judge", scene, 0)
-        worker.call("judge", scene | {"seed": ACCEPTED[1]}, 1)  # so that the first is not fresh
+        verdict = worker.call("judge", scene)
+        worker.call("judge", scene | {"seed": ACCEPTED[1]})  # so that the first is not fresh
         worker.call("reset", {"scene": scene, "index": 0, "step_limit": 9, **verdict})
         worker.call("step", world.expert(0)[0])
     assert rule in calls(root, "departure")[0]["rule"]
@@ -294,7 +396,7 @@ def test_the_worker_runs_on_robotwins_python_and_numpy(evaluate, installed, tmp_
     """Needs `uv` and a Python 3.10 that it can find, and makes the environment itself."""
     uv, python = os.environ.get("UV", "uv"), tmp_path / "env/bin/python"
     subprocess.run([uv, "venv", "--no-config", "--python=3.10", tmp_path / "env"], check=True)
-    packages = ["numpy==1.26.4", "pyyaml"]
+    packages = ["numpy==1.26.4", "scipy==1.10.1", "pillow", "pyyaml"]
     subprocess.run(
         [uv, "pip", "install", "--no-config", f"--python={python}", *packages], check=True
     )

@@ -25,9 +25,11 @@ def install(root):
     for task in STEP_LIMITS:
         code = f"from ._base_task import Base_Task\nclass {task}(Base_Task): pass\n"
         (root / f"envs/{task}.py").write_text(code)
-    (root / "assets/objects").mkdir()
-    for number in (3, 0, 5, 1, 6, 2, 4):
-        (root / f"assets/objects/model_data{number}.json").touch()
+    for name, numbers in (("bottle", (3, 0, 5, 1, 6, 2, 4)), ("tin", [0])):
+        (folder := root / "assets/objects" / name).mkdir(parents=True)
+        for number in numbers:
+            (folder / f"model_data{number}.json").write_text('{"grasp": [0.5, 0.3, 1.0]}')
+            (folder / f"base{number}.glb").write_text("a mesh")
     return root
 
 

@@ -10,21 +10,22 @@ from typing import Any
 ADVICE = "See docs/benchmarks.md, and name the simulator's interpreter with eval.python=PATH."
 
 
-def make_simulator(root: str, poses: bool) -> Any:
-    """`root` is a checkout. The rlinf-robotwin-runtime package aims the arms differently."""
+def make_simulator(root: str, poses: bool, planner: str) -> Any:
     os.chdir(root)  # it finds its files from here
-    if not Path("envs/_base_task.py").is_file():
-        raise ImportError(f"{root} is not a RoboTwin checkout. {ADVICE}")
     sys.path[:0] = [root, str(Path(root, "description", "utils"))]
     _sort_file_lists()
     try:
-        # It only warns without its planner, and then the expert would fail every seed.
-        if not getattr(import_module("envs.robot.planner"), "CuroboPlanner", None):
-            raise ImportError("cuRobo does not load")
+        from .faults import Faults
+        from .planners import use_curobo, use_kinematic
         from .simulator import Simulator
 
+        faults = Faults()
+        if planner == "kinematic":
+            use_kinematic()
+        else:
+            use_curobo(faults)
         words = import_module("generate_episode_instructions")
-        return Simulator(words.generate_episode_descriptions, poses)
+        return Simulator(words.generate_episode_descriptions, poses, faults)
     except ImportError as error:
         raise ImportError(f"{error} in {sys.executable}. {ADVICE}") from error
     except (OSError, ValueError) as error:  # the checkout reads assets as it is imported

@@ -19,8 +19,11 @@ RANDOMISATION: dict[str, tuple[object, object]] = {
 
 
 def read_settings(configs: Path, kind: str) -> dict[str, Any]:
-    """All but the task's name. Raises ValueError unless the files define the stock benchmark."""
-    settings = _read(file := configs / f"{kind}.yml")
+    """All but `task_name` and `eval_mode`.
+
+    Raises ValueError unless the files define the stock benchmark.
+    """
+    settings = read_yaml(file := configs / f"{kind}.yml")
     # People edit these files to collect data, and a score on other scenes would look the same.
     stock = {key: values[kind != "demo_clean"] for key, values in RANDOMISATION.items()}
     stock |= {"embodiment": [ROBOT], "head_camera_type": "D435", "wrist_camera_type": "D435"}
@@ -28,24 +31,24 @@ def read_settings(configs: Path, kind: str) -> dict[str, Any]:
     for key, value in stock.items():
         if found.get(key) != value:
             raise ValueError(f"{file} was changed: {key} must be {value}, not {found.get(key)}")
-    robot = Path(_read(configs / "_embodiment_config.yml")[ROBOT]["file_path"])
-    camera = _read(configs / "_camera_config.yml")["D435"]
+    robot = Path(read_yaml(configs / "_embodiment_config.yml")[ROBOT]["file_path"])
+    camera = read_yaml(configs / "_camera_config.yml")["D435"]
     for side in ("left", "right"):
         settings[f"{side}_robot_file"] = str(robot.absolute())
-        settings[f"{side}_embodiment_config"] = _read(robot / "config.yml")
+        settings[f"{side}_embodiment_config"] = read_yaml(robot / "config.yml")
     settings["camera"] |= {"collect_head_camera": True, "collect_wrist_camera": True}
     return settings | {
         "task_config": kind,
-        "eval_mode": True,
         "dual_arm_embodied": True,
         "head_camera_h": camera["h"],
         "head_camera_w": camera["w"],
         "data_type": {"rgb": True, "endpose": True, "qpos": True},  # what `get_obs` returns
+        "save_freq": 15,  # physics steps to a recorded row, as published
         "render_freq": 0,  # no window
     }
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         return dict(yaml.safe_load(path.read_bytes()))
     except (OSError, TypeError, ValueError, yaml.YAMLError) as error:

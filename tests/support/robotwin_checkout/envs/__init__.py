@@ -1,1 +1,3 @@
-"""A double of RoboTwin's top-level package, which has the same name as one of Octap's."""
+"""A mock of RoboTwin's top-level package, which has the same name as one of Octap's."""
+
+from .utils import *  # noqa: F403
