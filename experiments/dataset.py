@@ -10,6 +10,7 @@ import numpy as np
 from envs.registry import get_benchmark
 from experiments.config import CacheConfig, TrainConfig
 from experiments.contents import UNREAD, Contents
+from experiments.cores import usable_cores
 from experiments.digests import digest
 from experiments.frame_cache import FrameCache, cached_frames
 from experiments.index import Index
@@ -19,6 +20,9 @@ from octap.console import progress, say
 from octap.errors import naming, require
 from policy.embodiments import Embodiment, build_embodiment
 from policy.scaling import Moments
+
+MANY = 1000  # episodes, which are indexed on idle cores even if a run wants no loader workers
+MOST_WORKERS = 16
 
 
 class Part(NamedTuple):
@@ -47,6 +51,8 @@ class Dataset:
             Index(folder.demonstrations, self.embodiment, cache, max_gb) for folder in self.folders
         ]
         new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
+        if new > MANY:
+            workers = max(workers, min(usable_cores(), MOST_WORKERS))
         with progress("Indexing", new) as bar:
             make_missing(
                 {

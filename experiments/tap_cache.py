@@ -118,7 +118,9 @@ def cached_taps(
             )
             return None
         fitting = max(1, int(CPU_BYTES // sum(x.nbytes for x in inputs.values())))
-        batch = min(BATCH, fitting) if policy.device.type == "cpu" else BATCH
+        if policy.device.type != "cpu":  # no more than the run's memory was planned for
+            fitting = command.train.micro_batch_size or BATCH
+        batch = min(BATCH, fitting)
         _fill(folder, read, samples, lengths, token_bytes, batch, command.train.workers)
     return CachedTaps(folder, layout)
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
+from itertools import islice, product
 from types import SimpleNamespace
 
 import diffusers
@@ -10,7 +11,7 @@ import pytest
 import torch
 import transformers as hf
 from robotwin_double import write_folder
-from tiny_checkpoints import build
+from tiny_checkpoints import WORDS, build
 
 from backbones import hardware
 from backbones.video.cosmos import Cosmos
@@ -99,8 +100,9 @@ def encoded(calls):
 def wordy(tmp_path_factory):
     """Two RoboTwin episodes with 20,000 wordings."""
     folder = write_folder(root := tmp_path_factory.mktemp("wordy"))
-    for number, file in enumerate(sorted(folder.glob("instructions/*"))):
-        file.write_text(json.dumps({"seen": [f"lift {number} {n}" for n in range(10_000)]}))
+    wordings = map(" ".join, product(WORDS, repeat=4))
+    for file in sorted(folder.glob("instructions/*")):
+        file.write_text(json.dumps({"seen": list(islice(wordings, 10_000))}))
     return root
 
 
@@ -136,6 +138,7 @@ def test_taps_are_cached_with_a_visit_for_each_window(train, calls, monkeypatch)
     monkeypatch.setattr(tap_cache, "WINDOW", 16)
     train("wan22_ti2v_5b", "run", "backbone.mode=frozen", "data.augment=false")
     assert calls.count("visit") == 3  # the first sample, the wordiest, and all ten
+    assert len(encoded(calls)) == 11
 
 
 def test_damaged_text_is_named(tmp_path):
@@ -155,7 +158,7 @@ def test_in_evaluation_the_encoder_comes_for_new_instructions_alone(name, entry,
     backbone, pictures = build(*entry(name)), PICTURES[:1, None].repeat(2, axis=0)
     first, _, swapped = (
         backbone(backbone.prepare(pictures, texts)).states
-        for texts in (["lift", "drop"], ["lift", "lift"], ["drop", "lift"])
+        for texts in (["lift", "put"], ["lift", "lift"], ["put", "lift"])
     )
     assert [len(calls), calls[0], calls[-1]] == [4, "visit", "leave"]
     torch.testing.assert_close(first, swapped.flip(0))

@@ -1,11 +1,11 @@
 """A dataset too large to hash before the first update, and the sharing of that work."""
 
+import fcntl
 import os
 import shutil
 from threading import Event, Timer
 
 import pytest
-from filelock import FileLock
 from processes import wait_until
 from robotwin_double import write_folder
 
@@ -94,7 +94,7 @@ def test_a_run_begins_before_the_digest_and_ends_with_it(
     trained, read = Event(), contents._digests
     monkeypatch.setattr(contents, "_digests", lambda path: trained.wait(60) and read(path))
     at_update[4] = lambda: stored("a").contents["data.root"].endswith(UNREAD) and trained.set()
-    octap(*line("a", LONG))
+    octap(*line("a", LONG, "train.workers=1"))
     assert stored("a").contents["data.root"] == whole_digest(root, tmp_path)
 
     copy = shutil.copytree(root, tmp_path / "copy")
@@ -137,14 +137,14 @@ def test_a_new_seed_pools_with_a_trial_that_was_hashed(line, stored, octap, monk
 
 def test_a_process_makes_other_entries_while_one_is_taken(tmp_path):
     made, paths = [], [tmp_path / name for name in "abc"]
-    taken = FileLock(tmp_path / "a.lock", thread_local=False)
-    taken.acquire()
+    taken = (tmp_path / "a.lock").open("w")
+    fcntl.flock(taken, fcntl.LOCK_EX)
 
     def make(draft):
         draft.touch()
         made.append(draft.name)
         if draft.name == "c":
-            Timer(0.1, taken.release).start()  # its holder dies
+            Timer(0.1, taken.close).start()  # its holder dies
 
     make_missing(dict.fromkeys(paths, make))
     assert made == ["b", "c", "a"] and all(path.exists() for path in paths)

@@ -9,7 +9,13 @@ from experiments.cli import main
 from octap import Policy
 from octap.formats import read_lines
 
-ONE_PASS = ["train.updates=2", "train.batch_size=160"]
+ONE_PASS = [
+    "train.updates=2",
+    "policy.width=8",
+    "policy.ffn_width=8",
+    "train.repeats=1",
+    "train.batch_size=104",
+]
 
 
 @pytest.fixture
@@ -56,7 +62,7 @@ def test_whatever_changes_a_tap_changes_the_key(train, tiny_models, dataset_copy
     counts.append(len(train(*own)[1]))
     for option in (
         "backbone.processor.do_normalize=false",
-        "data.stride=4",
+        "data.stride=7",
         "backbone.tap_choice=final",
         "policy.tap_norm=none",
         "backbone.init=random",
