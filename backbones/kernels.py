@@ -11,7 +11,6 @@ from torch.nn import functional as F
 # The tanh GELU is x × sigmoid(LINEAR × x + CUBIC × x³).
 LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
-LEVELS = 2**16  # of a dropout draw
 PIECE = 1024  # rows
 
 
@@ -53,18 +52,6 @@ class TanhGelu(nn.Module):
             return F.gelu(x, approximate="tanh")
         y: Tensor = _GeluWithSlope.apply(x) if x.requires_grad else _gate(x).mul_(x)
         return y
-
-
-class Dropout(nn.Dropout):
-    """Cuts each 64-bit draw into four, where torch makes a draw for every value, on one thread."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.p and _applies(x)):
-            return super().forward(x)
-        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: x.numel()].view(x.shape).float()
-        kept = math.ceil((1 - self.p) * LEVELS)
-        return x * draws.lt_(kept - LEVELS // 2).mul_(LEVELS / kept)
 
 
 class _ProductInPieces(torch.autograd.Function):

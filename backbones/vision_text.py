@@ -64,7 +64,7 @@ class VisionWithText(Backbone):
         # DINOv2 fits its positions to any picture. ViT does so only when asked.
         asks = "interpolate_pos_encoding" in inspect.signature(self.vision.forward).parameters
         self.any_size = {"interpolate_pos_encoding": True} if asks else {}
-        self.text: Any = pretrained.load_model(AutoModel, text)
+        self.text: Any = pretrained.load_model(AutoModel, text, self.hollow)
         self.width = self.vision.config.hidden_size
         require(
             self.text.config.hidden_size == self.width,

@@ -1,16 +1,19 @@
 """The general adapter for vision-language models that transformers implements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import transformers as hf
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from transformers.activations import GELUTanh
 
 from backbones import hub, pretrained, tokens
+from backbones.attention import batch_pictures
 from backbones.base import Answer, Outline, Speaker
 from backbones.config import BackboneConfig
 from backbones.kernels import TanhGelu
@@ -29,6 +32,13 @@ def _load_processor(folder: Path) -> Any:
     pictures, tokenizer, videos = (pretrained.load_processor(kind, folder) for kind in kinds)
     template = hf.Qwen2_5_VLProcessor.get_processor_dict(folder)[0].get("chat_template")
     return hf.Qwen2_5_VLProcessor(pictures, tokenizer, videos, template or tokenizer.chat_template)
+
+
+def _on_cpu(work: Callable[..., Any], input_ids: Tensor, *args: Any, **named: Any) -> Any:
+    """Qwen's positions are found in Python, which would wait for a GPU a dozen times a sample."""
+    args, named = tree_map_only(Tensor, Tensor.cpu, (args, named))
+    found = work(input_ids.cpu(), *args, **named)
+    return tree_map_only(Tensor, lambda x: x.to(input_ids.device), found)
 
 
 class Prompt:
@@ -96,6 +106,9 @@ class VisionLanguageModel(Speaker):
         for name, layer in list(self.model.named_modules()):
             if isinstance(layer, GELUTanh):
                 self.model.set_submodule(name, TanhGelu())
+        batch_pictures(self.model)
+        if hasattr(base := self.model.base_model, "get_rope_index"):
+            base.get_rope_index = partial(_on_cpu, base.get_rope_index)
         self.width = self.model.config.get_text_config().hidden_size
         self.prepare = Prompt(folder, config.processor)
 

@@ -10,8 +10,9 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from backbones.kernels import Dropout, TanhGelu
+from backbones.kernels import TanhGelu
 from policy.config import HeadConfig
+from policy.dropout import Dropout
 from policy.layers import Attention, Float32Linear, angles, learned_tokens, mlp, plain_norm
 
 TIME_FREQUENCIES = 128
@@ -107,8 +108,8 @@ class ActionDiT(nn.Module):
         slow = angles(bucket, TIME_FREQUENCIES, TIME_FREQUENCIES - 1)
         time = self.time(torch.cat([slow.cos(), slow.sin()], dim=-1))
         modulation = self.modulation(nn.functional.silu(time)).unflatten(-1, (-1, 2, width))
-        # In float32: next to 1, bfloat16 would round a small scale away.
-        modulation = modulation.float() + torch.tensor([[1.0], [0.0]], device=bucket.device)
+        # A gain is 1 + its scale. In float32: next to 1, bfloat16 would round a small scale away.
+        modulation = modulation.float() + torch.eye(2, 1, device=bucket.device)
         fast = angles(bucket, width // 2, width // 2)
         return Clock(torch.cat([fast.sin(), fast.cos()], dim=-1), modulation.flatten(-3, -2))
 

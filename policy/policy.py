@@ -1,6 +1,7 @@
 """The whole policy: embodiment, backbone and action head."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,7 @@ from policy.embodiments import Embodiment
 from policy.head import Head
 from policy.layers import plain_norm
 from policy.location import WEIGHTS, locate
+from policy.replay import Replays
 from policy.scaling import Scaler
 
 type Observation = Mapping[str, Any]
@@ -49,6 +51,7 @@ class Policy(nn.Module):
         self.state_scaler = Scaler(state_width)
         self.action_scaler = Scaler(action_width)
         self.precision = torch.float32
+        self.replays: Replays | None = None
         # The backbone's untrained tensors are left out: its pretrained files already hold them.
         trained = {name for name, value in self.named_parameters() if value.requires_grad}
         self.own_names = [
@@ -71,8 +74,18 @@ class Policy(nn.Module):
         return policy.requires_grad_(False).eval().place(place, dtype)
 
     def place(self, device: torch.device, precision: torch.dtype) -> Self:
-        self.precision = precision
+        self.precision, self.replays = precision, None
+        if device.type == "cuda":
+            blocks = [(block, "forward") for block in self.stacked_blocks()]
+            self.replays = Replays([*blocks, (self.head, "sample")], device)
         return hardware.place(self, device, precision)
+
+    def stacked_blocks(self) -> list[nn.Module]:
+        """The backbone's tapped blocks, and those of its vision tower or text model."""
+        from transformers.modeling_layers import GradientCheckpointingLayer as Layer
+
+        others = [layer for layer in self.backbone.modules() if isinstance(layer, Layer)]
+        return list(dict.fromkeys([*self.backbone.blocks(), *others]))
 
     def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
         """Writes a new folder that `load` opens. A sharded policy is given its whole `weights`."""
@@ -113,10 +126,12 @@ class Policy(nn.Module):
         images, states, instructions = zip(*map(self._read, observations), strict=True)
         shape = (self.head.config.horizon, self.embodiment.widths[1])
         noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
-        taps, mask = self.encode(self.backbone.prepare(np.stack(images), instructions))
-        state = self.state_scaler.normalise(torch.from_numpy(np.stack(states)).to(self.device))
-        with self.autocast():
-            actions = self.head.sample(taps, mask, state, torch.from_numpy(noise).to(self.device))
+        inputs = self.backbone.prepare(np.stack(images), instructions)
+        state, start = (torch.from_numpy(x).to(self.device) for x in (np.stack(states), noise))
+        with self.replays.active() if self.replays else nullcontext():
+            taps, mask = self.encode(inputs)
+            with self.autocast():
+                actions = self.head.sample(taps, mask, self.state_scaler.normalise(state), start)
         require(actions.isfinite().all(), "the policy gave actions that are not finite")
         return self.embodiment.to_robot(self.action_scaler.restore(actions).cpu().numpy())
 

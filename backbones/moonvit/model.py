@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from transformers import Qwen2Tokenizer
 
 from backbones import hub, pretrained, tokens
+from backbones.attention import batch_pictures
 from backbones.base import Answer, Speaker
 from backbones.config import BackboneConfig
 from backbones.moonvit.pictures import patchify
@@ -89,6 +90,7 @@ class MoonVitModel(Speaker):
                 with init_empty_weights():
                     model, _, self.width = self.outline(architecture)
         self.model: Any = model
+        batch_pictures(model)
         require(
             self.prepare.tokenizer.encode(self.placeholder) == [self.placeholder_id],
             f"the tokenizer and config.json in {folder} disagree on {self.placeholder}",

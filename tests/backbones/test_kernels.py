@@ -1,8 +1,7 @@
-import pytest
 import torch
 from torch.nn import functional as F
 
-from backbones.kernels import Dropout, TanhGelu, WideningLinear
+from backbones.kernels import TanhGelu, WideningLinear
 
 
 def test_the_gelu_and_its_gradient_are_torchs():
@@ -14,19 +13,6 @@ def test_the_gelu_and_its_gradient_are_torchs():
     torch.testing.assert_close(found, expected.float(), rtol=1e-6, atol=1e-6)
     torch.testing.assert_close(x.grad, exact.grad.float(), rtol=1e-5, atol=1e-5)
     assert TanhGelu()(values).equal(found) and x.equal(values)
-
-
-@pytest.mark.parametrize("rate", [1e-9, 0.2, 0.9])
-def test_dropout_drops_its_share_at_every_place_and_follows_the_seed(rate):
-    x, layer = torch.ones(50_001, 5, requires_grad=True), Dropout(rate)
-    torch.manual_seed(0)
-    (y := layer(x)).sum().backward()
-    dropped = (y == 0).flatten()[:-1].view(-1, 4).float()  # each column is a part of one draw
-    assert dropped.mean(dim=0).tolist() == pytest.approx([rate] * 4, abs=0.006)
-    assert dropped.prod(dim=1).mean() == pytest.approx(rate**4, abs=0.006)
-    assert y.max().item() == pytest.approx(1 / (1 - rate), rel=2e-4) and x.grad.equal(y)
-    torch.manual_seed(0)
-    assert layer(x).equal(y) and layer.eval()(x).equal(x)
 
 
 def test_widening_in_pieces_gives_the_plain_product_and_gradients():
