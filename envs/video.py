@@ -3,25 +3,41 @@
 import os
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import av
 import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from octap.errors import OctapError, naming, require
 
-FAULTS = (OSError, IndexError, av.FFmpegError)
+if TYPE_CHECKING:  # data without videos needs no PyAV
+    import av
+
+FAULTS = (OSError, IndexError)
 
 
+@contextmanager
+def _ffmpeg() -> Iterator[None]:
+    """Makes its errors one of `FAULTS`."""
+    import av
+
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise OSError(str(error)) from error
+
+
+@_ffmpeg()
 def write_video(path: Path, frames: np.ndarray, fps: int, lossless: bool) -> None:
     """Encodes (frame, height, width, 3) RGB bytes as H.264.
 
     Lossless videos give back the simulator's exact pixels; the others play in any browser.
     """
+    import av
+
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"qp": "0", "g": "8", "preset": "superfast"} if lossless else {"crf": "20"}
     with av.open(
@@ -37,7 +53,10 @@ def write_video(path: Path, frames: np.ndarray, fps: int, lossless: bool) -> Non
         container.mux(stream.encode())
 
 
+@_ffmpeg()
 def read_video(path: Path) -> list[np.ndarray]:
+    import av
+
     with av.open(str(path)) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     return frames
@@ -45,7 +64,9 @@ def read_video(path: Path) -> list[np.ndarray]:
 
 def read_frame(path: Path, number: int) -> np.ndarray:
     """Exactly that frame, or an error: never a neighbour. Frames are quickest read in order."""
-    with naming(f"cannot read frame {number} of {path}", FAULTS):
+    import av
+
+    with naming(f"cannot read frame {number} of {path}", FAULTS), _ffmpeg():
         video = _open(path)
         try:
             frame = video.decode(number, begin=None if video.is_near(number) else number)
@@ -58,14 +79,16 @@ def read_frame(path: Path, number: int) -> np.ndarray:
 
 def count_frames(path: Path, keys_only: bool = False) -> int:
     """Those really in the file, whatever its header says. They must be evenly spaced."""
-    with naming(f"cannot read {path}", FAULTS):
+    with naming(f"cannot read {path}", FAULTS), _ffmpeg():
         return _count(path, _version(path))[keys_only]
 
 
 class _Video:
     """An open file, and how far its decoder has come."""
 
-    def __init__(self, container: InputContainer) -> None:
+    def __init__(self, container: "av.container.InputContainer") -> None:
+        from av.video.reformatter import VideoReformatter
+
         self.container, self.stream = container, container.streams.video[0]
         self.stream.thread_count = 1
         self.stream.codec_context.options = {"err_detect": "explode"}  # or damage is painted over
@@ -85,7 +108,7 @@ class _Video:
     def number(self, time: int) -> int:
         return round((time - self.start) / self.ticks)
 
-    def seek(self, number: int) -> Iterator[av.Packet]:
+    def seek(self, number: int) -> Iterator["av.Packet"]:
         self.last = None
         self.decoded.clear()
         self.container.seek(self.start + round(number * self.ticks), stream=self.stream)
@@ -95,7 +118,7 @@ class _Video:
         """Whether it lies ahead, by less than key frames are known to lie apart."""
         return self.last is not None and 0 < number - self.last <= self.last - self.key + 1
 
-    def decode(self, number: int, begin: int | None) -> av.VideoFrame | None:
+    def decode(self, number: int, begin: int | None) -> "av.VideoFrame | None":
         """From the key frame before `begin`, or else onwards. Needless frames are skipped."""
         if begin is not None:
             self.packets = self._packets_from(begin)
@@ -116,7 +139,7 @@ class _Video:
                 decoder.skip_frame = "NONREF" if passed else "DEFAULT"
             self.decoded.extend(decoder.decode(packet))
 
-    def _packets_from(self, number: int) -> Iterator[av.Packet]:
+    def _packets_from(self, number: int) -> Iterator["av.Packet"]:
         """From a key frame that is shown no later. A seek alone may find one just after."""
         for earlier in range(number, -1, -1):
             first = next(packets := self.seek(earlier))
@@ -153,6 +176,8 @@ def _open(path: Path) -> _Video:
 
 @lru_cache(maxsize=32)
 def _open_once(path: Path, _process: int, _version: tuple[int, ...]) -> _Video:
+    import av
+
     container = av.open(str(path.absolute()))  # FFmpeg takes `take:2/a.mp4` for an address
     require(container.streams.video, "it holds no video")
     return _Video(container)

@@ -127,6 +127,10 @@ def _run(options: "Options", job: "Job") -> None:
         from experiments.list_backbones import list_backbones
 
         list_backbones(job.config, *options.files.theirs)
+    elif command == "doctor" and job.config.gpu:
+        from experiments.gpu_check.report import check_gpu
+
+        check_gpu(job.config, options)
     elif command == "doctor":
         from experiments.doctor import doctor
 

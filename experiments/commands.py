@@ -84,11 +84,13 @@ class PlanCommand(StudyCommand, PrintsTable):
     rate: float | None = None
     eval_rate: float | None = None
     run_sd: float = 2
+    gpus: int | None = None
+    gpu_gb: float | None = None
 
     def __post_init__(self) -> None:
         StudyCommand.__post_init__(self)
         PrintsTable.__post_init__(self)
-        require_at_least("", self, rate=1e-6, eval_rate=1e-6, run_sd=0)
+        require_at_least("", self, rate=1e-6, eval_rate=1e-6, run_sd=0, gpus=1, gpu_gb=1)
 
 
 @dataclass
@@ -150,11 +152,22 @@ class DoctorCommand(PrintsTable):
     data: DataConfig = field(default_factory=DataConfig)
     cache: CacheConfig = field(default_factory=CacheConfig)
     conformance: bool = False
+    gpu: bool = False
+    backbones: list[str] | None = None  # this and the next two are for `gpu`
+    quick: bool = False
+    out: str = "gpu.json"
     device: str = "auto"
     precision: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            not (self.gpu and (self.backbone or self.benchmark)),
+            "gpu=true takes no backbone= or benchmark=; choose with backbones=NAME,NAME",
+        )
+        plain = self.backbones is None and not self.quick and self.out == DoctorCommand.out
+        require(self.gpu or plain, "backbones=, quick= and out= need gpu=true")
+        require(self.out, "out must name a file")
         require(self.backbone or not self.conformance, "conformance=true needs backbone=NAME")
         require(self.benchmark or not self.data.root, "data.root needs benchmark=NAME")
 
@@ -244,7 +257,7 @@ COMMANDS = {
     "doctor": Command(
         DoctorCommand,
         "backbone=NAME",
-        "check this machine, a benchmark's simulator or a backbone's weights",
+        "check this machine, its GPU, a benchmark's simulator or a backbone's weights",
         reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR),
     ),
     "ground": Command(

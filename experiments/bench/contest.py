@@ -50,7 +50,7 @@ class Contest:
     def sample(self, batch: int, rounds: int, figures: bool = False) -> Measured:
         """Observations to chunks. `figures` adds the rate of arithmetic and the peak memory."""
         policy = self._policy().requires_grad_(False).eval()
-        plain = PlainPolicy(policy, self.dtype).eval()
+        plain = self._plain(policy).for_acting()
         images, instructions = self.samples.observe(range(batch))
         states = self.samples.chunks(range(batch), 1)[0]
         observations = [
@@ -61,35 +61,42 @@ class Contest:
         def act(side: Policy | PlainPolicy) -> np.ndarray:
             return side.act_batch(observations, [np.random.default_rng(n) for n in range(batch)])
 
-        actions = act(policy.place(self.device, self.dtype))
-        note = throughput(lambda: act(policy), self.device, self.dtype) if figures else ""
-        require_close("their actions", actions, act(plain.to(self.device)), self.dtype)
+        policy.place(self.device, self.dtype)
+        *_, actions = (act(policy) for _ in range(3))  # on a GPU, the third is the first replay
+        note = throughput(lambda: act(policy), policy) if figures else ""
+        require_close("their actions", actions, act(plain), self.dtype)
         theirs, ours = race(rounds, lambda: act(plain), lambda: act(policy))
         return self._row(theirs, ours, note)
 
     def update(self, rounds: int, figures: bool = False) -> Measured:
         """One side after the other, since a device may have room for only one."""
         policy = self._policy()
-        plain = PlainPolicy(policy, self.dtype)
         batches = make_batches(self.command, policy, self.data, self.samples, None, Ranks())
         with _trained(policy.place(self.device, self.dtype), batches) as work:
             found, ours = _time(work, rounds)
-            note = throughput(work.step, self.device, self.dtype) if figures else ""
+            note = throughput(work.step, policy) if figures else ""
         del policy, work
         gc.collect()
-        expected, theirs = _time(_plainly_trained(plain.to(self.device), batches), rounds)
+        with _plainly_trained(self._plain(self._policy()), batches) as work:
+            expected, theirs = _time(work, rounds)
         for what, *pair in zip(("the loss", "the gradient's norm"), found, expected, strict=True):
             require_close(what, pair[0], pair[1], self.dtype)
         return self._row(theirs, ours, note)
 
     def _policy(self) -> Policy:
-        if self.given is None:
-            return new_policy(self.command, self.command.backbone, self.samples)
-        torch.manual_seed(self.command.seed)
-        return Policy(self.given, self.command.policy, self.samples.embodiment)
+        """The same each time. It is built on the device, where drawing weights is quickest."""
+        with self.device:
+            if self.given is None:
+                return new_policy(self.command, self.command.backbone, self.samples)
+            torch.manual_seed(self.command.seed)
+            return Policy(self.given, self.command.policy, self.samples.embodiment)
+
+    def _plain(self, like: Policy) -> PlainPolicy:
+        with self.device:
+            return PlainPolicy(like, self.dtype).to(self.device)
 
     def _row(self, baseline: float, octap: float, note: str) -> Measured:
-        precision = "bfloat16" if self.dtype == torch.bfloat16 else "both sides in float32"
+        precision = f"both sides in {hardware.precision_name(self.dtype)}"
         notes = ", ".join(filter(None, (self.device.type, precision, note)))
         return Measured(1000 * baseline, 1000 * octap, "ms", notes)
 
@@ -99,6 +106,8 @@ def _time(work: Work, rounds: int) -> tuple[Any, float]:
     work.model.eval()
     outputs = work.step()
     work.model.train()
+    if torch.cuda.is_initialized():
+        work.step()  # with dropout, blocks are compiled anew
     return outputs, race(rounds, work.step)[0]
 
 
@@ -111,18 +120,25 @@ def _trained(policy: Policy, batches: Batches) -> Iterator[Work]:
         trainer.apply(update)
         return outputs
 
-    before = trainer.trained[0].detach().clone()
-    with closing(load_ahead(batches, count(), batches.train.workers)) as stream:
+    before, pin = trainer.trained[0].detach().clone(), policy.device.type == "cuda"
+    with closing(load_ahead(batches, count(), batches.train.workers, pin=pin)) as stream:
         yield Work(step, policy)
     require(not trainer.trained[0].equal(before), "Octap's updates did not change its weights")
 
 
-def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Work:
-    trainer = PlainTrainer(plain, batches.train)
-    stream: Iterator[Any] = map(replace(batches, prepare=plain.backbone.prepare), count())
+@contextmanager
+def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Iterator[Work]:
+    gc.collect()  # the policy that it was copied from
+    trainer, stock = (
+        PlainTrainer(plain, batches.train),
+        replace(batches, prepare=plain.backbone.prepare),
+    )
 
     def step() -> tuple[float, float]:
-        batch = next(stream)
-        return trainer.update(*plain.taps(batch.inputs), batch)
+        batch: Any = next(stream)
+        with plain.autocast():
+            taps = plain.taps(batch.inputs)
+        return trainer.update(*taps, batch)
 
-    return Work(step, plain.head)
+    with closing(load_ahead(stock, count(), batches.train.workers)) as stream:
+        yield Work(step, plain.head)

@@ -48,7 +48,8 @@ def _recomputing(run: TrainCommand, part: list[int]) -> tuple[float, float]:
 
     @torch.no_grad()
     def recompute() -> tuple[list[torch.Tensor], torch.Tensor]:
-        return plain.taps(plain.backbone.prepare(*samples.observe(part)))
+        with plain.autocast():
+            return plain.taps(plain.backbone.prepare(*samples.observe(part)))
 
     (taps, mask), stored = recompute(), cached(part)
     expected = norm(torch.stack(taps, dim=2)[mask].float())

@@ -21,7 +21,7 @@ def eval_gr1(command: BenchCommand) -> Measured:
     if not command.eval.python:
         raise NotMeasured("name the GR1 simulator's interpreter with eval.python=PATH")
     benchmark, place = RobocasaGr1(), installation(command.eval)
-    embodiment, episode = benchmark.trial(place)
+    embodiment, episode = benchmark.trial(place, benchmark.tasks[0])
     spec = benchmark.simulator(embodiment, place)
     rounds, length = (1, 2) if command.quick else (3, CHUNK)
     with (

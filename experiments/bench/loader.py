@@ -42,9 +42,10 @@ def loader(command: BenchCommand) -> Measured:
     with TemporaryDirectory() as folder:
         root = Path(folder, RobocasaGr1.tasks[0])
         write_gr1_like(root, *((2, 40) if command.quick else (6, 242)))
-        small = ["train.workers=0", "train.micro_batch_size=2"] if command.quick else []
+        sizes = ["train.workers=0"] * command.quick
+        sizes += [f"train.micro_batch_size={2 if command.quick else 32}"]
         [job] = Options("train").jobs(
-            ["backbone=qwen3_vl_4b", "benchmark=robocasa_gr1", f"data.root={root}", *small]
+            ["backbone=qwen3_vl_4b", "benchmark=robocasa_gr1", f"data.root={root}", *sizes]
             + [f"cache.dir={folder}/cache", f"out={folder}/run"]
         )
         return compare(job.config, rounds=1 if command.quick else 3)

@@ -1,4 +1,4 @@
-"""The baseline head: the paper's equations in eager float32, laid out as its authors run them.
+"""The baseline head: the paper's equations in eager torch, laid out as its authors run them.
 
 Each block makes its own keys, values and modulation on every pass, and updates every token.
 """
@@ -91,12 +91,12 @@ class PlainHead(nn.Module):
 
     def conditions(self, taps: Sequence[Tensor], mask: Tensor) -> list[Tensor]:
         return [
-            self.resampler(self.projector(norm(tap.float())) + depth, mask)
+            self.resampler(self.projector(norm(tap.to(depth))) + depth, mask)
             for tap, depth in zip(taps, self.depth_embedding, strict=True)
         ]
 
     def prefix(self, state: Tensor) -> Tensor:
-        token = self.state_encoder[1](F.relu(self.state_encoder[0](state)))
+        token = self.state_encoder[1](F.relu(self.state_encoder[0](state.to(self.planning))))
         return torch.cat([token[:, None], self.planning.expand(len(state), -1, -1)], dim=1)
 
     def velocity(
@@ -104,9 +104,10 @@ class PlainHead(nn.Module):
     ) -> Tensor:
         horizon, half = actions.shape[1], self.config.width // 2
         slow, fast = angles(bucket, 128, 127), angles(bucket, half, half)
-        time = self.time[1](F.silu(self.time[0](torch.cat([slow.cos(), slow.sin()], dim=-1))))
-        tokens = self.action_encoder[0](actions)
-        sinusoid = torch.cat([fast.sin(), fast.cos()], dim=-1)[:, None].expand_as(tokens)
+        waves = torch.cat([slow.cos(), slow.sin()], dim=-1).to(self.planning)
+        time = self.time[1](F.silu(self.time[0](waves)))
+        tokens = self.action_encoder[0](actions.to(self.planning))
+        sinusoid = torch.cat([fast.sin(), fast.cos()], dim=-1).to(tokens)[:, None].expand_as(tokens)
         tokens = F.silu(self.action_encoder[1](torch.cat([tokens, sinusoid], dim=-1)))
         tokens = self.action_encoder[2](tokens)
         if self.config.positions == "all":

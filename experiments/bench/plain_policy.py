@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class StockModel(nn.Module):
         self.model.float().load_state_dict(like.model.state_dict())
         for name, weight in self.model.named_parameters():
             weight.requires_grad_(like.model.get_parameter(name).requires_grad)
-        hardware.place(self.model, torch.device("cpu"), dtype)  # casts the fixed matrices once
+        hardware.place(self.model, self.model.device, dtype)  # casts the fixed matrices once
         self.settings, self.tapped = like.config.processor, [block for [block] in like.tapped]
 
     def prepare(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
@@ -65,7 +65,7 @@ class Listed(nn.Module):
 
 
 class PlainPolicy(nn.Module):
-    """Its backbone runs under autocast in `precision`, and its head in float32."""
+    """It trains under autocast in `precision`, or acts with all its weights in that precision."""
 
     def __init__(self, like: Policy, precision: torch.dtype) -> None:
         super().__init__()
@@ -85,9 +85,17 @@ class PlainPolicy(nn.Module):
     def device(self) -> torch.device:
         return self.head.planning.device
 
+    def for_acting(self) -> Self:
+        """The fastest stock way, which casts nothing as it runs."""
+        for weight in self.parameters():
+            weight.data = weight.data.to(self.precision)
+        return self.requires_grad_(False).eval()
+
+    def autocast(self) -> torch.autocast:
+        return hardware.autocast(self.device, self.precision)
+
     def taps(self, inputs: Inputs) -> tuple[list[Tensor], Tensor]:
-        with hardware.autocast(self.device, self.precision):
-            states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
+        states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
         return states, mask
 
     @torch.inference_mode()
@@ -110,7 +118,8 @@ class PlainPolicy(nn.Module):
     def loss(self, taps: list[Tensor], mask: Tensor, batch: Batch) -> Tensor:
         state, actions, valid, noise, time = (x.to(self.device) for x in batch[1:])
         state, actions = self.states.normalise(state), self.actions.normalise(actions)
-        return self.head.loss(taps, mask, state, actions, valid, noise, time)
+        with self.autocast():
+            return self.head.loss(taps, mask, state, actions, valid, noise, time)
 
 
 class PlainTrainer:

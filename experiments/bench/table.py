@@ -47,6 +47,8 @@ def _row(name: str, command: BenchCommand) -> dict[str, Any]:
         found = getattr(import_module(f"experiments.bench.{ROWS[name]}"), name)(command)
     except NotMeasured as reason:
         return row | {"note": f"not measured: {reason}"}
+    except ModuleNotFoundError as error:  # a cluster's image may lack what one row needs
+        return row | {"note": f"not measured: needs the package {error.name}"}
     except OctapError as error:  # the finished rows are kept
         return row | {"note": f"failed: {error}"}
     ratio = found.octap / found.baseline
