@@ -23,7 +23,9 @@ class Hardware(NamedTuple):
 
 
 class DoesNotFit(OctapError):
-    pass
+    def __init__(self, message: str, need: int) -> None:
+        super().__init__(message)
+        self.need = need  # the least bytes that would do
 
 
 def layouts(wanted: Layout, batch_size: int, ranks: int) -> Iterator[Layout]:
@@ -55,7 +57,8 @@ def choose(
     given = f" with {wanted.options()}" if wanted.options() else ""
     where = f" on each of {ranks} ranks" if ranks > 1 else ""
     raise DoesNotFit(
-        f"this run needs {least / GB:.1f} GB of memory{where}{given}, and has {capacity / GB:.1f}"
+        f"this run needs {least / GB:.1f} GB of memory{where}{given}, and has {capacity / GB:.1f}",
+        least,
     )
 
 

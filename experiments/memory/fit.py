@@ -46,5 +46,6 @@ def fit_layout(
     try:
         layout = choose(footprint, wanted, batch_size, ranks, hardware.capacity)
     except DoesNotFit as error:
-        raise DoesNotFit(f"{error}.\n{remedies(command, estimated, hardware)}") from error
+        advice = remedies(command, estimated, hardware)
+        raise DoesNotFit(f"{error}. {advice}", error.need) from error
     return layout, footprint.need(layout, ranks)

@@ -1,5 +1,6 @@
 """`octap plan`: a study's runs, what they will cost, and what they can detect."""
 
+import gc
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
@@ -12,12 +13,14 @@ from experiments.checkpoints import newest_position
 from experiments.commands import PlanCommand
 from experiments.episode_plan import plan_tasks
 from experiments.list_backbones import outline
+from experiments.memory.footprint import GB
 from experiments.report.statistics import detectable_gap
 from experiments.study.audit import Audit
 from experiments.study.design import Arm, Design, StudyRun, expected_data
 from experiments.study.manifest import describe
+from experiments.study.memory import assumed, memory_columns
 from experiments.study.trial import Cost, trial
-from octap.console import Row, print_table, say
+from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, naming
 from policy.head import Head
 
@@ -28,6 +31,8 @@ CHECKPOINTS = 6
 
 def plan(design: Design, command: PlanCommand) -> None:
     costs = {arm.name: _cost(design, arm, command) for arm in design.arms}
+    hardware = assumed(design, command)
+    memory = {arm.name: memory_columns(arm, hardware) for arm in design.arms}
     audit, seeds = Audit(), len(design.file.seeds)
     # Those of a benchmark are corrected for together, in each of its splits.
     places = {arm.name: arm.benchmark for arm in design.arms}
@@ -35,11 +40,16 @@ def plan(design: Design, command: PlanCommand) -> None:
     gaps = {each.name: _gap(each, seeds, comparisons[each.name]) for each in places.values()}
     rows: list[Row] = [
         _row(design, audit, run, costs[run.arm.name])
+        | memory[run.arm.name]
         | {"detectable_gap_sds": gaps[run.arm.benchmark.name]}
         for run in design.runs
     ]
     print_table(rows, command.format)
     say(f"\n{sum(row['status'] != 'finished' for row in rows)} of {len(rows)} runs are left.")
+    say(
+        f"GPU memory: estimated for each run on {counted(hardware.ranks, 'GPU')} of "
+        f"{hardware.capacity / GB:.0f} GB (gpus=, gpu_gb=). A study takes as many with processes=."
+    )
     _say_disk(rows, list(costs.values()))
     for column, what, option in (
         ("train_hours", "Training", "rate=SAMPLES_PER_SECOND"),
@@ -65,6 +75,8 @@ def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
     config = arm.train.config
     with naming(arm.name):
         cost = trial(arm) if command.trial else _from_card(design, arm)
+    if command.trial:
+        gc.collect()  # a model holds cycles, and would otherwise stay on the GPU
     folders = filter(hub.is_local, deepcopy(config.backbone).sources().values())
     return replace(
         cost,

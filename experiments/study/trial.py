@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from statistics import fmean
 
 import torch
 
+from backbones import hub
 from backbones.hardware import pick_device, pick_dtype
 from backbones.taps import Taps
 from envs.benchmark import Provenance, SimulatedBenchmark
@@ -18,10 +20,12 @@ from experiments.config import EvalConfig
 from experiments.episode_plan import plan_episodes, plan_tasks
 from experiments.identity import pinned
 from experiments.loading import load_ahead
+from experiments.memory.fit import find_hardware
 from experiments.ranks import Ranks
 from experiments.rollouts import play, simulators
 from experiments.study.design import Arm
-from experiments.train import make_batches, new_policy, read_data
+from experiments.tap_cache import repays
+from experiments.train import make_batches, new_policy, plan_layout, read_data
 from experiments.train_loop import Trainer
 from octap.console import say
 from octap.errors import require
@@ -46,12 +50,14 @@ class Cost:
 def trial(arm: Arm) -> Cost:
     require(arm.has_data, "a trial needs the dataset; name it with data.root=FOLDER")
     command, device = arm.train.config, pick_device(arm.train.config.device)
-    backbone = pinned(command.backbone, None)  # a wrong path fails before a long collection
+    for source in deepcopy(command.backbone).sources().values():
+        hub.locate(source, weights=False)  # a wrong path fails before a long collection
     if arm.collect:
         collect(arm.collect.config)
     data, samples = read_data(command)
-    policy = new_policy(command, backbone, samples)
-    policy.place(device, pick_dtype(command.train.precision, device))
+    dtype, hardware = pick_dtype(command.train.precision, device), find_hardware(device, Ranks())
+    command = plan_layout(command, None, samples, dtype, hardware).applied(command)
+    policy = new_policy(command, pinned(command.backbone, None), samples).place(device, dtype)
     cost = Cost(sum(value.nbytes for value in policy.own_weights().values()), trial=True)
     if isinstance(arm.benchmark, SimulatedBenchmark):
         say(f"Timing {arm.name}: one whole episode for each simulator")
@@ -63,7 +69,7 @@ def trial(arm: Arm) -> Cost:
     size = -(-command.train.batch_size // parts)
     one_part = replace(command, train=replace(command.train, batch_size=size, updates=1))
     batches = make_batches(one_part, policy, data, samples, None, Ranks())
-    if policy.backbone.frozen and not command.data.augment:
+    if policy.backbone.frozen and not command.data.augment and repays(samples, command.train):
 
         @torch.no_grad()
         def encode() -> Taps:
