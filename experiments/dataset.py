@@ -50,19 +50,15 @@ class Dataset:
         self.indexes = [
             Index(folder.demonstrations, self.embodiment, cache, max_gb) for folder in self.folders
         ]
+        self.contents = Contents([index.files for index in self.indexes])
         new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
         if new > MANY:
             workers = max(workers, min(usable_cores(), MOST_WORKERS))
         with progress("Indexing", new) as bar:
-            make_missing(
-                {
-                    each.folder: partial(each.build, workers=workers, bar=bar)
-                    for each in self.indexes
-                }
-            )
+            build = partial(Index.build, workers=workers, bar=bar, glance=self.contents.large)
+            make_missing({index.folder: partial(build, index) for index in self.indexes})
         for index in self.indexes:
             index.open()
-        self.contents = Contents([index.files for index in self.indexes])
 
     @property
     def digest(self) -> str:

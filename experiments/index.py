@@ -86,11 +86,12 @@ class Index:
     def _moments(self, kind: str) -> np.ndarray:
         return np.asarray(np.load(self.folder / f"{kind}.npy"))
 
-    def build(self, draft: Path, workers: int, bar: Progress) -> None:
+    def build(self, draft: Path, workers: int, bar: Progress, glance: bool) -> None:
+        """With `glance`, only one episode of each group has a picture decoded: most of the cost."""
         draft.mkdir()
         lengths, states, actions, wordiest = [], [], [], ""
         groups = list(batched(range(len(self.demonstrations)), GROUP))
-        scan = partial(_scan, self.demonstrations, self.embodiment)
+        scan = partial(_scan, self.demonstrations, self.embodiment, glance)
         with (draft / "rows.bin").open("wb") as rows, (draft / "text.bin").open("wb") as text:
             for group in load_ahead(scan, groups, min(workers, len(groups) - 1)):
                 for episode in group:
@@ -114,14 +115,15 @@ class Index:
 
 
 def _scan(
-    demonstrations: Demonstrations, embodiment: Embodiment, episodes: tuple[int, ...]
+    demonstrations: Demonstrations, embodiment: Embodiment, glance: bool, episodes: tuple[int, ...]
 ) -> list[Scanned]:
-    scanned = []
+    scanned: list[Scanned] = []
     for episode in episodes:
         state, actions, instructions = demonstrations.trajectory(episode)
-        cameras = demonstrations.images(episode, 0)
+        cameras = None if glance and scanned else demonstrations.images(episode, 0)
         with naming(demonstrations.where(episode), (TypeError,)):
-            embodiment.images(cameras)
+            if cameras is not None:
+                embodiment.images(cameras)
             numbers = {text: number for number, text in enumerate(dict.fromkeys(instructions))}
             wordings = [tuple(map(embodiment.instruction, text)) for text in numbers]
             said = [numbers[text] for text in instructions]

@@ -3,9 +3,10 @@
 A graph is kept only if it gives the eager result bit for bit, so it changes nothing but the time.
 """
 
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-MOST_SHAPES = 256  # each keeps room for its inputs and its output
-MOST_VALUES = 2**21  # in an input; beyond that the kernels take longer than their launches
+# Each set of shapes keeps room for its inputs and its output. Any beyond these limits run eagerly.
+MOST_SHAPES, MOST_BYTES = 256, 2**30
 
 
 class Graph(NamedTuple):
@@ -39,6 +40,7 @@ class Replays:
         self.seen: set[object] = set()
         self.graphs: dict[object, Graph | None] = {}  # None where a call cannot be replayed
         self.places: dict[object, tuple[list[Tensor], Tensor]] = {}  # shared by a stack's blocks
+        self.held = 0  # bytes in those
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -65,37 +67,45 @@ class Replays:
         if graph := self.graphs.get(key):
             return graph(inputs)
         output = method(*args, **named)
-        room = shapes in self.places or len(self.places) < MOST_SHAPES
-        if room and key in self.seen and key not in self.graphs:
+        if key in self.seen and key not in self.graphs:
             self.graphs[key] = None
-            if torch.is_tensor(output):
-                if shapes not in self.places:
-                    self.places[shapes] = [x.clone() for x in inputs], output.clone()
+            if torch.is_tensor(output) and self._make_room(shapes, inputs, output):
                 places = iter(self.places[shapes][0])
                 args, named = tree_map_only(Tensor, lambda _: next(places), (args, named))
                 graph = self._record(module, partial(method, *args, **named), *self.places[shapes])
-                self.graphs[key] = graph if graph and graph(inputs).equal(output) else None
+                if graph and graph(inputs).equal(output):
+                    self.graphs[key] = graph
+                else:  # a pool ends with its last graph
+                    self.pool = torch.cuda.graph_pool_handle()
         self.seen.add(key)
         return output
+
+    def _make_room(self, shapes: object, inputs: list[Tensor], output: Tensor) -> bool:
+        if shapes not in self.places:
+            size = self.held + sum(x.nbytes for x in (*inputs, output))
+            if len(self.places) == MOST_SHAPES or size > MOST_BYTES:
+                return False
+            self.places[shapes], self.held = ([x.clone() for x in inputs], output.clone()), size
+        return True
 
     def _record(
         self, module: nn.Module, run: Callable[[], Tensor], inputs: list[Tensor], output: Tensor
     ) -> Graph | None:
-        graph, cached = torch.cuda.CUDAGraph(), torch.is_autocast_cache_enabled()
-        self.stream.wait_stream(torch.cuda.current_stream())
-        torch.set_autocast_cache_enabled(False)  # a cached cast is freed when autocast ends
-        try:
-            with torch.cuda.stream(self.stream):
-                if waits_for_device(run):  # which also sets the libraries up on this stream
-                    return None
-                graph.capture_begin(self.pool, capture_error_mode="thread_local")
-                try:
-                    output.copy_(run())
-                finally:
-                    graph.capture_end()
-        finally:
-            torch.set_autocast_cache_enabled(cached)
-            torch.cuda.current_stream().wait_stream(self.stream)
+        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        self.stream.wait_stream(current)
+        with ExitStack() as undo:
+            undo.callback(current.wait_stream, self.stream)
+            undo.enter_context(torch.cuda.stream(self.stream))
+            undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+            torch.set_autocast_cache_enabled(False)  # a cached cast is freed when autocast ends
+            if waits_for_device(run):  # which also sets the libraries up on this stream
+                return None
+            if gc.isenabled():  # freeing an earlier policy's graphs would spoil this one
+                undo.callback(gc.enable)
+                gc.disable()
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            undo.callback(graph.capture_end)
+            output.copy_(run())
         return Graph(graph, inputs, output, [weight.data for weight in module.parameters()])
 
 
@@ -103,12 +113,12 @@ def describe(value: Any, tensors: list[Tensor]) -> object:
     """All that a graph fixes about some arguments. Their tensors are added to `tensors`."""
     if isinstance(value, tuple):
         return tuple(describe(each, tensors) for each in value)
-    if isinstance(value, Tensor) and not value.is_cpu and value.numel() <= MOST_VALUES:
+    if isinstance(value, Tensor) and not value.is_cpu:
         tensors.append(value)
-        return value.shape, value.dtype
+        return value.shape, value.stride(), value.dtype
     if value is None or isinstance(value, int | float | str):
         return value
-    raise TypeError("a graph would miss a change in it, or gain nothing")
+    raise TypeError("a graph would miss a change in it")
 
 
 def waits_for_device(run: Callable[[], object]) -> bool:

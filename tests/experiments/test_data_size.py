@@ -82,7 +82,7 @@ def watch(options, out):
                     peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
                 if first is None and (out / "metrics.jsonl").stat().st_size:
                     first = time.perf_counter() - started
-                    cpu = sum(sum(p.cpu_times()[:2]) for p in (run, *run.children()))
+                    cpu = sum(sum(p.cpu_times()[:4]) for p in (run, *run.children()))
     assert run.returncode == 0
     main, worker = peaks.pop(run.pid), max(peaks.values(), default=0)
     print(f"From the command's start to its first update: {first:.1f} s, {cpu:.1f} CPU s")

@@ -18,6 +18,7 @@ TORCHRUN = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "
 RECIPE = [
     *("backbone.mode=finetune", "data.augment=true", "train.batch_size=7", "train.lr=1e-3"),
     *("train.micro_batch_size=2", "train.updates=12", "train.checkpoint_every=3"),
+    "policy.dropout=0.2",
 ]
 
 
@@ -70,6 +71,18 @@ def test_two_ranks_match_one_and_resume(how, tiny, alone, octap, tmp_path, obser
 
     octap("train", *options, f"out={moved}")  # on one rank
     np.testing.assert_allclose(losses(moved), losses(alone), rtol=0, atol=1e-5)
+
+
+def test_sharding_in_bfloat16_rounds_nothing_more_than_autocast(tiny, tmp_path):
+    """Norms and the head's outer layers stay in float32, and so do the gradients' sums."""
+    options = [*tiny, *RECIPE, "train.precision=bfloat16", "train.updates=3"]
+    for how in ("ddp", "fsdp"):
+        recomputing = f"backbone.gradient_checkpointing={how == 'fsdp'}"
+        finish(*options, f"train.parallel={how}", recomputing, f"out={tmp_path / how}")
+    ddp, fsdp = (read_lines(tmp_path / how / "metrics.jsonl") for how in ("ddp", "fsdp"))
+    for name in ("loss", "grad_norm"):
+        assert fsdp[0][name] == pytest.approx(ddp[0][name], rel=1e-6)
+        assert fsdp[-1][name] == pytest.approx(ddp[-1][name], rel=1e-3)
 
 
 def test_a_signal_to_one_rank_saves_for_all(tiny, tmp_path):

@@ -6,7 +6,7 @@ from experiments.monitor import entropies
 from experiments.ranks import Ranks
 from experiments.train import make_batches, new_policy, read_data
 from experiments.train_loop import Trainer
-from policy.replay import MOST_VALUES, describe
+from policy.replay import describe
 from policy.tuning import compile_blocks, repeatable
 
 
@@ -41,6 +41,6 @@ def test_a_graph_is_replayed_only_for_arguments_that_it_can_follow():
     assert key == describe((x + 1, (x.T, None), 4), [])
     for other in ((x, (x.T, None), 5), (x, (x, None), 4), (x.half(), (x.T, None), 4)):
         assert key != describe(other, [])
-    for value in ({}, [], torch.zeros(1), x.new_empty(MOST_VALUES + 1), object()):
+    for value in ({}, [], torch.zeros(1), object()):
         with pytest.raises(TypeError):
             describe((x, value), [])

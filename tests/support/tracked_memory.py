@@ -1,0 +1,81 @@
+"""The peak of whole updates on fake tensors, by torch's own trackers: a check on the estimate.
+
+`python tests/support/tracked_memory.py BACKBONE...` prints both, in GiB, at full size.
+"""
+
+import sys
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import distributed
+from torch._subclasses import FakeTensorMode
+from torch.distributed._tools.mem_tracker import MemTracker
+from torch.distributed._tools.mod_tracker import ModTracker
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint
+
+from backbones.stand_in.files import write_stand_in
+from experiments.memory.footprint import Layout, Shapes
+from experiments.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
+from experiments.options import Options
+from experiments.parallel import spread
+from experiments.ranks import Ranks
+from experiments.study.memory import PICTURES
+
+
+class NoModules(ModTracker):
+    """Leaves the total alone. Accounts for each module are slow, and fail on frozen weights."""
+
+    __enter__ = __exit__ = lambda *_: None
+
+
+@contextmanager
+def fake_ranks(count):
+    distributed.init_process_group("fake", rank=0, world_size=count, store=FakeStore())
+    try:
+        yield Ranks(0, count)
+    finally:
+        distributed.destroy_process_group()
+
+
+def tracked_peak(backbone, command, shapes, layout, ranks):
+    """Of a second micro-batch, when the first's gradients and AdamW's moments are there."""
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    policy = fake_policy(backbone, command.policy, shapes, torch.bfloat16, mode)
+    for block in policy.backbone.blocks() if layout.gradient_checkpointing else ():
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    batch = made_up_batch(policy, layout.micro_batch_size, shapes, command.train.repeats)
+    with fake_ranks(ranks) as group:
+        if layout.parallel == "fsdp":
+            spread(policy, group, "fsdp")
+        trained = [weight for weight in policy.parameters() if weight.requires_grad]
+        moments = [torch.empty_like(weight) for weight in trained for _ in range(2)]
+        for weight in trained:
+            weight.grad = torch.empty_like(weight)
+        tracker = MemTracker()
+        tracker._mod_tracker = NoModules()
+        tracker.track_external(policy, *moments, *batch.inputs.values())
+        with tracker:
+            with as_on_cuda():
+                loss = policy(batch)
+            loss.backward()
+    return sum(device["Total"] for device in tracker.get_tracker_snapshot("peak").values())
+
+
+if __name__ == "__main__":
+    options = Options("train")
+    for name in sys.argv[1:]:
+        command = options.jobs([f"backbone={name}", "data.root=-", "out=-"])[0].config
+        with TemporaryDirectory() as folder:
+            card = options.files.card(name)
+            backbone = write_stand_in(command.backbone, card, Path(folder), hollow=True)
+            for benchmark, pictures in PICTURES.items():
+                shapes = Shapes(pictures)
+                footprint = measure(backbone, command.policy, shapes, 2, torch.bfloat16)
+                for layout, ranks in (Layout("ddp", 32, False), 1), (Layout("fsdp", 16, False), 8):
+                    tracked = tracked_peak(backbone, command, shapes, layout, ranks)
+                    sizes = (f"{x / 2**30:.1f}" for x in (tracked, footprint.peak(layout, ranks)))
+                    print(name, benchmark, ranks, layout.options(), *sizes, flush=True)
