@@ -45,21 +45,30 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None) -> Tensor:
         q, k, v = map(self._by_head, (query, key, value))
-        mask = None if keep is None else rearrange(keep, "batch keys -> batch 1 1 keys")
-        return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(2)
+        # A CPU's fused kernel has a slow bfloat16 backward pass. Fake tensors stand for a GPU's.
+        if q.is_cpu and q.dtype == torch.bfloat16 and q.requires_grad and type(q) is Tensor:
+            read = _weights(q, k, keep) @ v
+        else:
+            mask = None if keep is None else rearrange(keep, "batch keys -> batch 1 1 keys")
+            read = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+        return read.transpose(1, 2).flatten(2)
 
     @torch.no_grad()
     def entropy(self, query: Tensor, key: Tensor, keep: Tensor | None) -> Tensor:
         """The mean over heads and queries, in nats: ln(keys) when flat, and 0 on a single key."""
-        q, k = map(self._by_head, (query, key))
-        logits = (q @ k.mT).float() / math.sqrt(q.shape[-1])
-        if keep is not None:
-            logits = logits.masked_fill(~keep[:, None, None], -math.inf)
-        entropy: Tensor = torch.special.entr(logits.softmax(-1)).sum(-1).mean()
+        weights = _weights(self._by_head(query), self._by_head(key), keep).float()
+        entropy: Tensor = torch.special.entr(weights).sum(-1).mean()
         return entropy
 
     def _by_head(self, x: Tensor) -> Tensor:
         return torch.unflatten(x, -1, (self.heads, -1)).transpose(1, 2)
+
+
+def _weights(query: Tensor, key: Tensor, keep: Tensor | None) -> Tensor:
+    logits = (query / math.sqrt(query.shape[-1])) @ key.mT
+    if keep is not None:
+        logits = logits.masked_fill(~keep[:, None, None], -math.inf)
+    return logits.softmax(-1)
 
 
 def angles(bucket: Tensor, count: int, span: int) -> Tensor:
