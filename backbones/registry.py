@@ -19,12 +19,12 @@ ENTRY_POINTS = "octap.backbones"
 
 # Imported on use, since diffusers alone takes seconds.
 FAMILIES = {
-    "vlm": "backbones.vlm:VisionLanguageModel",
-    "vision_text": "backbones.vision_text:VisionWithText",
-    "groundingpi": "backbones.moonvit.groundingpi:GroundingPI",
-    "locate_anything": "backbones.moonvit.locate_anything:LocateAnything",
-    "wan": "backbones.video.wan:Wan",
-    "cosmos": "backbones.video.cosmos:Cosmos",
+    "vlm": "backbones.families.vlm:VisionLanguageModel",
+    "vision_text": "backbones.families.vision_text:VisionWithText",
+    "groundingpi": "backbones.families.moonvit.groundingpi:GroundingPI",
+    "locate_anything": "backbones.families.moonvit.locate_anything:LocateAnything",
+    "wan": "backbones.families.video.wan:Wan",
+    "cosmos": "backbones.families.video.cosmos:Cosmos",
 }
 
 

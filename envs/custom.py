@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from envs.benchmark import Benchmark, Provenance, TrainingData
 from envs.demonstrations import Folder
-from envs.lerobot_reader import LeRobotDemonstrations, find_datasets
+from envs.readers.lerobot_reader import LeRobotDemonstrations, find_datasets
 from octap.errors import require
 
 

@@ -1,7 +1,8 @@
 """The one error that every package raises for a mistake that the user can mend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class OctapError(Exception):
@@ -42,3 +43,21 @@ def require_no_failures(failures: Mapping[str, str], total: int) -> None:
 def require_choices(section: str, config: object, choices: dict[str, tuple[str, ...]]) -> None:
     for key, names in choices.items():
         require(getattr(config, key) in names, f"{section}{key} must be one of {', '.join(names)}")
+
+
+def require_known(what: str, name: str, known: Iterable[str], advice: str = "") -> None:
+    """`advice` follows the choices, for a name that is not just mistyped."""
+    known = list(known)
+    if name not in known:
+        # A key typed without its section (`updates`) is nearest to the one that ends with it.
+        near = [k for k in known if k.endswith(f".{name}")] or get_close_matches(name, known, n=1)
+        hint = f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(known)}{advice}"
+        raise OctapError(f"unknown {what} '{name}'; {hint}")
+
+
+def chosen(what: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """`names` in their standard order, so that two spellings of one choice are one setting."""
+    require(names, f"name at least one {what}")
+    for name in names:
+        require_known(what, name, known)
+    return [name for name in known if name in names]

@@ -18,11 +18,11 @@ from backbones.tensor_files import write_tensors
 from octap.errors import require
 from policy import storage
 from policy.config import HeadConfig
+from policy.cuda_graphs import Replays
 from policy.embodiments import Embodiment
-from policy.head import Head
-from policy.layers import plain_norm
+from policy.heads.flow import Head
+from policy.heads.layers import plain_norm
 from policy.location import WEIGHTS, locate
-from policy.replay import Replays
 from policy.scaling import Scaler
 
 type Observation = Mapping[str, Any]

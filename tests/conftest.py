@@ -10,7 +10,7 @@ import tiny_checkpoints
 import torch
 from huggingface_hub import constants
 
-from experiments.cli import main
+from experiments.commands.cli import main
 
 
 def pytest_configure():

@@ -17,7 +17,7 @@ from envs.benchmark import (
     episode_stream,
 )
 from envs.demonstrations import Folder, Trajectory
-from envs.lerobot_reader import LeRobotDemonstrations, find_datasets
+from envs.readers.lerobot_reader import LeRobotDemonstrations, find_datasets
 from envs.workers import SimulatorSpec
 from octap.errors import require
 

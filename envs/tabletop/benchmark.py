@@ -14,7 +14,7 @@ from envs.benchmark import (
     episode_stream,
 )
 from envs.demonstrations import Folder, require_root
-from envs.lerobot_reader import LeRobotDemonstrations
+from envs.readers.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.scenes import POOLS, draw_scene, instruction
 from envs.workers import SimulatorSpec
 from octap.errors import naming, require

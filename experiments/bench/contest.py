@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from backbones import hardware
-from experiments.batches import Batches
-from experiments.bench.measure import Measured, race
+from experiments.bench.models import GivenTaps
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
-from experiments.bench.stand_ins import GivenTaps
-from experiments.bench.throughput import throughput
-from experiments.commands import TrainCommand
-from experiments.loading import load_ahead
-from experiments.ranks import Ranks
-from experiments.train import make_batches, new_policy, read_data
-from experiments.train_loop import Trainer
+from experiments.config.commands import TrainCommand
+from experiments.runtime.distributed import Ranks
+from experiments.runtime.prefetch import load_ahead
+from experiments.runtime.timing import Measured, race
+from experiments.training.batches import Batches
+from experiments.training.loop import Trainer
+from experiments.training.train import make_batches, new_policy, read_data
 from octap.errors import require
 from policy.policy import Policy
 
@@ -142,3 +143,26 @@ def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Iterator[Work]:
 
     with closing(load_ahead(stock, count(), batches.train.workers)) as stream:
         yield Work(step, plain.head)
+
+
+def throughput(work: Callable[[], object], policy: Policy) -> str:
+    """The peak is measured, as the rate of one large matrix product."""
+    device, dtype = policy.device, policy.precision
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats(device)
+    [elapsed] = race(3, work)
+    memory = f", {torch.cuda.max_memory_allocated(device) / 1e9:.1f} GB at most" if on_gpu else ""
+    replays, policy.replays = policy.replays, None  # the counter sees only eager work
+    with (
+        torch.compiler.set_stance("force_eager"),
+        sdpa_kernel(SDPBackend.MATH),  # torch 2.11 cannot count a fused kernel's shared keys
+        FlopCounterMode(display=False) as counter,
+    ):
+        work()
+    policy.replays = replays
+    side = 8192 if on_gpu else 256
+    square = torch.randn(side, side, device=device, dtype=dtype)
+    peak = 2 * side**3 / race(9, lambda: square @ square)[0]
+    share = counter.get_total_flops() / elapsed / peak
+    return f"{share:.1%} of a measured peak of {peak / 1e12:.3g} TFLOP/s{memory}"

@@ -8,15 +8,15 @@ import torch
 
 from backbones.hardware import pick_device
 from experiments.bench.contest import require_close
-from experiments.bench.measure import Measured, race, seconds
+from experiments.bench.models import training
 from experiments.bench.plain_head import norm
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
-from experiments.bench.stand_ins import training
-from experiments.commands import BenchCommand, TrainCommand
-from experiments.ranks import Ranks
-from experiments.runs import Run
-from experiments.tap_cache import cached_taps
-from experiments.train import make_batches, read_data, train
+from experiments.config.commands import BenchCommand, TrainCommand
+from experiments.data.tap_cache import cached_taps
+from experiments.runs.run import Run
+from experiments.runtime.distributed import Ranks
+from experiments.runtime.timing import Measured, race, seconds
+from experiments.training.train import make_batches, read_data, train
 from octap.errors import OctapError
 from policy.policy import Policy
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from envs.robocasa_gr1.benchmark import GROUPS, WIDTH, RobocasaGr1
 from envs.workers import Worker
-from experiments.bench.measure import Measured, NotMeasured, race
-from experiments.commands import BenchCommand
-from experiments.episode_plan import installation
+from experiments.config.commands import BenchCommand
+from experiments.evaluation.episodes import installation
+from experiments.runtime.timing import Measured, NotMeasured, race
 from octap.errors import require
 
 CHUNK = 16

@@ -18,17 +18,17 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2 import ColorJitter
 
-from envs.lerobot_reader import ACTION, CAMERA, STATE
-from envs.lerobot_writer import Recording, write_dataset
+from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
+from envs.readers.lerobot_writer import Recording, write_dataset
+from envs.readers.video import write_video
 from envs.robocasa_gr1.benchmark import WIDTH, RobocasaGr1
-from envs.video import write_video
-from experiments.batches import Batches, Stream, generator
-from experiments.bench.measure import Measured
-from experiments.commands import BenchCommand, TrainCommand
-from experiments.cores import usable_cores
-from experiments.loading import load_ahead
-from experiments.options import Options
-from experiments.train import read_data
+from experiments.config.commands import BenchCommand, TrainCommand
+from experiments.config.options import Options
+from experiments.runtime.cores import usable_cores
+from experiments.runtime.prefetch import load_ahead
+from experiments.runtime.timing import Measured
+from experiments.training.batches import Batches, Stream, generator
+from experiments.training.train import read_data
 from octap.errors import require
 from policy.embodiments.gr1 import ROWS, SIDE
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from backbones import hardware, hub
 from backbones.base import Backbone
 from experiments.bench.plain_head import PlainHead, plain_weights
-from experiments.config import TrainConfig
+from experiments.config.sections import TrainConfig
 from policy.policy import Batch, Observation, Policy
 
 type Inputs = Mapping[str, Tensor]

@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from experiments.commands import BenchCommand
-from experiments.names import chosen
+from experiments.config.commands import BenchCommand
 from octap.console import print_table, say
-from octap.errors import OctapError, require
+from octap.errors import OctapError, chosen, require
 
 # A row is the function of its name in this module of `experiments.bench`.
 ROWS = {
@@ -39,7 +38,7 @@ def bench(command: BenchCommand) -> None:
 
 
 def _row(name: str, command: BenchCommand) -> dict[str, Any]:
-    from experiments.bench.measure import NotMeasured
+    from experiments.runtime.timing import NotMeasured
 
     say(f"Timing {name}")
     row = {"name": name, **dict.fromkeys(("baseline", "octap", "unit", "ratio"))}

@@ -17,13 +17,12 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments.cores import usable_cores
-from experiments.groups import GroupFiles
+from experiments.config.groups import GroupFiles
 from experiments.launch.task import Runner, Task
-from experiments.names import require_known
-from experiments.stopping import interrupted_by_sigterm
+from experiments.runtime.cores import usable_cores
+from experiments.runtime.signals import interrupted_by_sigterm
 from octap.console import counted, say
-from octap.errors import OctapError, naming, require, require_extra
+from octap.errors import OctapError, naming, require, require_extra, require_known
 
 CHOICE = "hydra/launcher"
 PLUGINS = {

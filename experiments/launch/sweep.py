@@ -4,11 +4,11 @@ import gc
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.arguments import split_argument
+from experiments.config.arguments import split_argument
+from experiments.config.options import Job, Options
+from experiments.config.settings import bearing, label
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.launch.task import Task
-from experiments.options import Job, Options
-from experiments.settings import bearing, label
 from octap.console import say
 from octap.errors import OctapError, require_no_failures
 
@@ -48,7 +48,7 @@ def _tasks(command: str, jobs: list[Job], multirun: bool) -> tuple[list[Task], P
             for job in jobs
         ]
         return tasks, out.parent / "logs" if multirun else out / ".logs"
-    from experiments.runs import finished_runs
+    from experiments.runs.run import finished_runs
 
     top = Path(jobs[0].config.run)
     runs = finished_runs(top)

@@ -15,7 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from experiments.stopping import REQUEUE, TETHERED, Stopped, holding
+from experiments.runtime.signals import REQUEUE, TETHERED, Stopped, holding
 from octap.console import say
 from octap.formats import append_line, read_lines
 

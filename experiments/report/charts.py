@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from experiments.report import paper
-from experiments.report.comparisons import Comparison
-from experiments.report.conditions import PERCENT, split_order
+from experiments.analysis import paper
+from experiments.analysis.comparisons import Comparison
+from experiments.analysis.conditions import PERCENT, split_order
+from experiments.analysis.sections import Section
+from experiments.analysis.statistics import Estimate
 from experiments.report.curves import Series
 from experiments.report.figures import STYLE, wrap
-from experiments.report.sections import Section
-from experiments.report.statistics import Estimate
 
 type Styles = dict[str, dict[str, Any]]  # of lines, by their name in the legend
 

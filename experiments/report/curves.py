@@ -6,11 +6,11 @@ from math import isfinite
 
 import numpy as np
 
-from experiments.report.conditions import PERCENT
-from experiments.report.results import Results, trained
-from experiments.report.sections import Row, Section
-from experiments.runs import METRICS
-from experiments.settings import label
+from experiments.analysis.conditions import PERCENT
+from experiments.analysis.results import Results, trained
+from experiments.analysis.sections import Row, Section
+from experiments.config.settings import label
+from experiments.runs.run import METRICS
 from octap.formats import read_lines
 
 POINTS = 200  # of a loss curve

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from envs.video import FAULTS, read_video
+from envs.readers.video import FAULTS, read_video
+from experiments.analysis.checks import Analysis
+from experiments.analysis.conditions import PERCENT
+from experiments.analysis.results import Results
+from experiments.analysis.sections import Section
 from experiments.report import charts, curves
-from experiments.report.analysis import Analysis
-from experiments.report.conditions import PERCENT
-from experiments.report.frames import plot_episodes
-from experiments.report.results import Results
-from experiments.report.sections import Section
+from experiments.report.figures import plot_episodes
 
 PAIRS = 40  # more are left to the table
 TASKS = 30  # more get a heat map for each split

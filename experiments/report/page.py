@@ -8,19 +8,19 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from experiments.names import require_known
-from experiments.report import figures, markup, output, scope
-from experiments.report.analysis import Analysis, analyse
-from experiments.report.conditions import plain
+from experiments.analysis import scope
+from experiments.analysis.checks import Analysis, analyse
+from experiments.analysis.conditions import plain
+from experiments.analysis.results import Results
+from experiments.analysis.sections import Row, arrange
+from experiments.analysis.videos import Clip
+from experiments.report import figures, markup, output
 from experiments.report.gallery import plates
-from experiments.report.results import Results
-from experiments.report.sections import Row, arrange
 from experiments.report.sheets import write_sheets
 from experiments.report.tables import Table, tables
-from experiments.report.videos import Clip
 from octap import __version__
 from octap.console import say
-from octap.errors import OctapError, naming, require
+from octap.errors import OctapError, naming, require, require_known
 
 SAID = 8  # warnings on the terminal; the page has them all
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from pathlib import Path
 
-from experiments.report import paper
-from experiments.report.analysis import Analysis
-from experiments.report.statistics import Estimate
+from experiments.analysis import paper
+from experiments.analysis.checks import Analysis
+from experiments.analysis.statistics import Estimate
 
 COLUMNS = {
     "summary": "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high",

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import isnan
 
-from experiments.report import paper, scope
-from experiments.report.analysis import Analysis
-from experiments.report.comparisons import OTHER_EPISODES, Comparison
-from experiments.report.conditions import IN_DISTRIBUTION, split_order
-from experiments.report.scores import Score
-from experiments.report.sections import Row, Section
-from experiments.report.statistics import Estimate
+from experiments.analysis import paper, scope
+from experiments.analysis.checks import Analysis
+from experiments.analysis.comparisons import OTHER_EPISODES, Comparison
+from experiments.analysis.conditions import IN_DISTRIBUTION, split_order
+from experiments.analysis.scores import Score
+from experiments.analysis.sections import Row, Section
+from experiments.analysis.statistics import Estimate
 
 ALONE, UNLIKE, DIGITISED = "*", "†", "‡"
 

@@ -4,13 +4,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from experiments.digests import digest
-from experiments.evaluation import Evaluation
-from experiments.runs import Run, earlier_run
+from experiments.evaluation.folder import Evaluation
+from experiments.runs.run import Run, earlier_run
+from experiments.runtime.digests import digest
 from experiments.study.design import Arm, StudyRun
 
 if TYPE_CHECKING:  # it imports torch, which a new study does not need
-    from experiments.dataset import Dataset
+    from experiments.data.dataset import Dataset
 
 
 class Audit:
@@ -34,8 +34,8 @@ class Audit:
 
     def _require_unchanged(self, arm: Arm, earlier: Run, folder: Path) -> None:
         """The files that can change. A hub commit cannot, and a plan may have no dataset."""
-        from experiments.identity import digest_backbone, pinned
-        from experiments.train import read_data
+        from experiments.runs.integrity import digest_backbone, pinned
+        from experiments.training.train import read_data
 
         config = arm.train.config
         if arm.root.is_dir():

@@ -9,17 +9,16 @@ from pathlib import Path
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
-from experiments.arguments import FREE_FORM, MOST_RUNS, is_unset, split_argument
-from experiments.commands import StudyCommand
-from experiments.digests import digest
-from experiments.episode_plan import plan_tasks
-from experiments.files import safe_name
+from experiments.config.arguments import FREE_FORM, MOST_RUNS, is_unset, split_argument
+from experiments.config.commands import StudyCommand
+from experiments.config.options import Job, Options
+from experiments.config.settings import bearing
+from experiments.evaluation.episodes import plan_tasks
 from experiments.launch.launcher import Launcher, is_for_launcher
-from experiments.names import require_known
-from experiments.options import Job, Options
-from experiments.settings import bearing
+from experiments.runtime.digests import digest
+from experiments.runtime.files import safe_name
 from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
-from octap.errors import naming, require
+from octap.errors import naming, require, require_known
 
 AXES = {"backbone": "backbones", "benchmark": "benchmarks", "seed": "seeds"}
 NO_DATA = "?"  # stands for a dataset that a plan can do without

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from experiments.arguments import FREE_FORM
-from experiments.groups import GroupFiles
-from experiments.names import require_known
-from octap.errors import naming, require
+from experiments.config.arguments import FREE_FORM
+from experiments.config.groups import GroupFiles
+from octap.errors import naming, require, require_known
 from octap.formats import NOT_UTF_8
 
 KEYS = (

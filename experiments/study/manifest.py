@@ -4,9 +4,9 @@ from dataclasses import asdict, replace
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 
-from experiments.report import study as stored
-from experiments.runs import RUN_FILE
-from experiments.settings import bearing, flatten
+from experiments.config.settings import bearing, flatten
+from experiments.runs import study as stored
+from experiments.runs.run import RUN_FILE
 from experiments.study.design import Design
 from octap.formats import write_json
 

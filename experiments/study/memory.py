@@ -5,11 +5,10 @@ import torch
 from backbones.hardware import PRECISIONS
 from envs.robocasa_gr1.benchmark import RobocasaGr1
 from envs.robotwin.benchmark import RoboTwin
-from experiments.commands import PlanCommand
-from experiments.memory.choice import DoesNotFit, Hardware
-from experiments.memory.fit import capacity, fit_layout
-from experiments.memory.footprint import GB, Shapes
+from experiments.config.commands import PlanCommand
 from experiments.study.design import Arm, Design
+from experiments.training.memory.choice import DoesNotFit, Hardware, capacity, fit_layout
+from experiments.training.memory.footprint import GB, Shapes
 from octap.console import Row, say
 from octap.errors import OctapError
 from policy.embodiments import aloha, gr1

@@ -9,20 +9,20 @@ import torch
 
 from backbones import hub
 from envs.benchmark import Benchmark, SimulatedBenchmark
-from experiments.checkpoints import newest_position
-from experiments.commands import PlanCommand
-from experiments.episode_plan import plan_tasks
-from experiments.list_backbones import outline
-from experiments.memory.footprint import GB
-from experiments.report.statistics import detectable_gap
+from experiments.analysis.statistics import detectable_gap
+from experiments.commands.list_backbones import outline
+from experiments.config.commands import PlanCommand
+from experiments.evaluation.episodes import plan_tasks
 from experiments.study.audit import Audit
 from experiments.study.design import Arm, Design, StudyRun, expected_data
 from experiments.study.manifest import describe
 from experiments.study.memory import assumed, memory_columns
 from experiments.study.trial import Cost, trial
+from experiments.training.checkpoints import newest_position
+from experiments.training.memory.footprint import GB
 from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, naming
-from policy.head import Head
+from policy.heads.flow import Head
 
 USUAL_WIDTH = 32  # of a state and an action, which hardly change the head's size
 # Weights and two moments, twice: the old checkpoint goes only once the new one is whole.

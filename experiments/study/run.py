@@ -1,9 +1,9 @@
 """`octap study`: trains, evaluates and reports whatever a study still lacks."""
 
 from envs.demonstrations import require_root
-from experiments.files import find_files
 from experiments.launch.task import Task
-from experiments.records import HELD_OUT, find_records
+from experiments.runs.records import HELD_OUT, find_records
+from experiments.runtime.files import find_files
 from experiments.study.audit import Audit
 from experiments.study.design import Design
 from experiments.study.manifest import write_manifest
@@ -39,6 +39,6 @@ def run_study(design: Design) -> None:
 def _collect(design: Design) -> None:
     """Once, before the runs that share the dataset."""
     for job in {arm.root: arm.collect for arm in design.arms if arm.collect}.values():
-        from experiments.collect import collect
+        from experiments.data.collect import collect
 
         collect(job.config)

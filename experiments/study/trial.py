@@ -14,19 +14,19 @@ from backbones import hub
 from backbones.hardware import pick_device, pick_dtype
 from backbones.taps import Taps
 from envs.benchmark import Provenance, SimulatedBenchmark
-from experiments.bench.measure import seconds
-from experiments.collect import collect
-from experiments.config import EvalConfig
-from experiments.episode_plan import plan_episodes, plan_tasks
-from experiments.identity import pinned
-from experiments.loading import load_ahead
-from experiments.memory.fit import find_hardware
-from experiments.ranks import Ranks
-from experiments.rollouts import play, simulators
+from experiments.config.sections import EvalConfig
+from experiments.data.collect import collect
+from experiments.data.tap_cache import repays
+from experiments.evaluation.episodes import plan_episodes, plan_tasks
+from experiments.evaluation.rollouts import play, simulators
+from experiments.runs.integrity import pinned
+from experiments.runtime.distributed import Ranks
+from experiments.runtime.prefetch import load_ahead
+from experiments.runtime.timing import seconds
 from experiments.study.design import Arm
-from experiments.tap_cache import repays
-from experiments.train import make_batches, new_policy, plan_layout, read_data
-from experiments.train_loop import Trainer
+from experiments.training.loop import Trainer
+from experiments.training.memory.choice import find_hardware
+from experiments.training.train import make_batches, new_policy, plan_layout, read_data
 from octap.console import say
 from octap.errors import require
 from policy.policy import Policy

@@ -2,4 +2,6 @@
 
 from octap.packages import import_own
 
-import_own("experiments.lerobot_plugin.configuration_octap", ("backbones", "experiments", "policy"))
+import_own(
+    "experiments.deploy.lerobot_plugin.configuration_octap", ("backbones", "experiments", "policy")
+)

@@ -3,8 +3,8 @@ import torch
 from tiny_checkpoints import build
 from torch.nn import functional as F
 
-from backbones.attention import PACKED, packed_attention
-from backbones.stand_in.inputs import example
+from backbones.families.attention import PACKED, packed_attention
+from backbones.placeholder.inputs import example
 
 
 @pytest.mark.parametrize("lengths", [[5], [4, 4, 4], [6, 2, 6, 1]])

@@ -7,11 +7,11 @@ import tiny_checkpoints
 import torch
 from tiny_checkpoints import ENTRIES, build
 
+from backbones.families.vlm import VisionLanguageModel
 from backbones.taps import Taps, tap_blocks
-from backbones.vlm import VisionLanguageModel
-from experiments.cli import main
-from experiments.conformance import PICTURES, SHORT
-from experiments.groups import OURS
+from experiments.commands.cli import main
+from experiments.commands.conformance import PICTURES, SHORT
+from experiments.config.groups import OURS
 from octap import OctapError
 
 VLMS = [

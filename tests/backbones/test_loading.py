@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from backbones import hub
 from backbones.registry import build_speaker
-from experiments.conformance import LONG, PICTURES, SHORT
+from experiments.commands.conformance import LONG, PICTURES, SHORT
 from octap import OctapError
 
 

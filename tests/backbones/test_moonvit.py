@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from tiny_checkpoints import architecture, build, moonvit_shapes
 from torch.nn import functional as F
 
-from backbones.moonvit.groundingpi import GroundingPI
-from backbones.moonvit.locate_anything import LocateAnything
-from backbones.moonvit.pictures import fit_by_padding, fit_by_stretching, groundingpi_size
+from backbones.families.moonvit.groundingpi import GroundingPI
+from backbones.families.moonvit.images import fit_by_padding, fit_by_stretching, groundingpi_size
+from backbones.families.moonvit.locate_anything import LocateAnything
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (2, 1, 56, 112, 3), np.uint8)
 
@@ -166,8 +166,9 @@ def test_full_size_part_by_part(name, family, parts, tensors, values):
 
 FULL_SIZE = """
 import sys
-from experiments.conformance import OBSERVATION, Conformance
-from experiments.options import Options
+from experiments.commands.conformance import OBSERVATION
+from experiments.commands.conformance import Conformance
+from experiments.config.options import Options
 import json, re, torch
 config = Options("doctor").jobs(sys.argv[1:])[0].config
 suite = Conformance(config.backbone, config.policy, torch.device("cpu"), torch.bfloat16)

@@ -9,7 +9,7 @@ from tiny_checkpoints import build
 
 from backbones.config import Source
 from backbones.hub import locate
-from experiments.options import Options
+from experiments.config.options import Options
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (1, 1, 112, 112, 3), np.uint8)
 

@@ -14,12 +14,13 @@ from robotwin_double import write_folder
 from tiny_checkpoints import WORDS, build
 
 from backbones import hardware
-from backbones.video.cosmos import Cosmos
-from backbones.video.model import VideoModel
-from backbones.video.text_store import TextStore
-from backbones.video.wan import Wan
-from experiments import read_ahead, tap_cache
-from experiments.conformance import PICTURES, SHORT
+from backbones.families.video.cosmos import Cosmos
+from backbones.families.video.model import VideoModel
+from backbones.families.video.text_store import TextStore
+from backbones.families.video.wan import Wan
+from experiments.commands.conformance import PICTURES, SHORT
+from experiments.data import tap_cache
+from experiments.data import text_cache as read_ahead
 from octap import OctapError, Policy
 
 FAMILIES = {"wan22_ti2v_5b": Wan, "cosmos_predict25": Cosmos}

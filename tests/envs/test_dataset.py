@@ -6,13 +6,13 @@ import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from envs.benchmark import Installation
-from envs.lerobot_reader import LeRobotDemonstrations
+from envs.readers.lerobot_reader import LeRobotDemonstrations
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
-from experiments import collect
-from experiments.cli import main
-from experiments.dataset import Dataset
-from experiments.digests import digest_files
+from experiments.commands.cli import main
+from experiments.data import collect
+from experiments.data.dataset import Dataset
+from experiments.runtime.digests import digest_files
 from octap import OctapError
 
 

@@ -16,7 +16,7 @@ from gr1_stand_ins import write_stand_ins
 from envs.benchmark import Installation, Provenance
 from envs.robocasa_gr1.benchmark import EMBODIMENT, RobocasaGr1
 from envs.workers import SimulatorFault, start_workers
-from experiments.cli import main
+from experiments.commands.cli import main
 from octap import OctapError
 from policy.embodiments import build_embodiment
 from policy.embodiments import gr1 as embodiment_module

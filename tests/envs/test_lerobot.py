@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from envs.demonstrations import Folder
-from envs.lerobot_reader import LeRobotDemonstrations, find_datasets
-from envs.video import count_frames, read_frame, read_video
-from experiments.dataset import Dataset, Samples
+from envs.readers.lerobot_reader import LeRobotDemonstrations, find_datasets
+from envs.readers.video import count_frames, read_frame, read_video
+from experiments.data.dataset import Dataset, Samples
 from octap import OctapError
 
 EPISODES = made.episodes([7, 1, 12])

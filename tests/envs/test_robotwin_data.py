@@ -7,7 +7,7 @@ import pytest
 from robotwin_double import LAYOUTS, world, write_folder
 
 from envs.robotwin.benchmark import RoboTwin
-from experiments.dataset import Dataset, Samples
+from experiments.data.dataset import Dataset, Samples
 from octap.errors import OctapError
 from policy.embodiments.aloha import Aloha
 

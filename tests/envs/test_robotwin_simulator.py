@@ -15,7 +15,7 @@ from robotwin_double import LAYOUTS, STEP_LIMITS, calls, install, world, write_f
 from envs.benchmark import Installation, Provenance
 from envs.robotwin.benchmark import RoboTwin
 from envs.workers import SimulatorFault, start_workers
-from experiments.dataset import Dataset, Samples
+from experiments.data.dataset import Dataset, Samples
 from octap.errors import OctapError
 from octap.formats import read_lines
 from policy.embodiments.aloha import Aloha

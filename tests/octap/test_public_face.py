@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from experiments.commands import COMMANDS
-from experiments.options import Options
+from experiments.config.commands import COMMANDS
+from experiments.config.options import Options
 
 ROOT = Path(__file__).parents[2]
 

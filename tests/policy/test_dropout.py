@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from policy.dropout import Dropout, draw_keys, give_keys
+from policy.heads.dropout import Dropout, draw_keys, give_keys
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.2, 0.9])

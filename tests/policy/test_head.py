@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 from backbones import hardware
-from experiments.options import Options
-from policy.head import Head, draw_times
-from policy.layers import plain_norm
+from experiments.config.options import Options
+from policy.heads.flow import Head, draw_times
+from policy.heads.layers import plain_norm
 
 GOLDEN = load_file(Path(__file__).parents[1] / "data" / "action_head_golden.safetensors")
 TAPS, MASK = plain_norm(GOLDEN["input.taps"]), GOLDEN["input.mask"]

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from experiments.digests import digest
-from experiments.runs import Run
-from experiments.settings import label
+from experiments.config.settings import label
+from experiments.runs.run import Run
+from experiments.runtime.digests import digest
 from octap.formats import write_json, write_lines
 
 

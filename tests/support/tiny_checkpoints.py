@@ -13,7 +13,7 @@ from backbones import hardware
 from backbones.config import Source
 from backbones.hub import locate
 from backbones.registry import build_backbone
-from experiments.options import Options
+from experiments.config.options import Options
 
 OPTIONS = Options("doctor")
 ENTRIES = OPTIONS.groups["backbone"]

@@ -17,13 +17,13 @@ from torch.distributed._tools.mod_tracker import ModTracker
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
-from backbones.stand_in.files import write_stand_in
-from experiments.memory.footprint import Layout, Shapes
-from experiments.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
-from experiments.options import Options
-from experiments.parallel import spread
-from experiments.ranks import Ranks
+from backbones.placeholder.files import write_stand_in
+from experiments.config.options import Options
+from experiments.runtime.distributed import Ranks
 from experiments.study.memory import PICTURES
+from experiments.training.memory.footprint import Layout, Shapes
+from experiments.training.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
+from experiments.training.parallel import spread
 
 
 class NoModules(ModTracker):

@@ -1,0 +1,1 @@
+"""LeRobot's dataset formats, with their tables and videos."""

@@ -1,0 +1,192 @@
+"""What a reader must know before trusting a section: what is missing, and what is not alike."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from experiments.analysis import paper, scope
+from experiments.analysis.comparisons import Comparison, Pair, choose_pairs, compare
+from experiments.analysis.conditions import listing, under
+from experiments.analysis.sections import Row, Section
+from experiments.config.settings import UNSET
+from experiments.runs.run import CONTENTS
+from experiments.runs.study import Study
+from experiments.runtime.digests import digest
+
+DATASET, SUBSET, FILES = (CONTENTS[key] for key in ("data.root", "episodes", "backbone"))
+
+# Varying the key changes these with it.
+FOLLOWS = {
+    # How a backbone is tapped and trained is not part of which one it is.
+    "backbone": (FILES, *(f"backbone.{key}" for key in
+                          ("name", "family", "model", "text_model", "processor", "init"))),
+    "backbone.model": (FILES,),
+    "backbone.text_model": (FILES,),
+    "policy": ("train",),
+    "benchmark": (DATASET, SUBSET),
+    "data": (DATASET, SUBSET),
+    "data.root": (DATASET, SUBSET),
+    "data.percent": (SUBSET,),
+    "train.precision": ("precision",),
+    "eval.precision": ("precision",),
+}  # fmt: skip
+
+type Facts = dict[str, str]
+type Differences = dict[Pair, dict[str, tuple[str, str]]]
+
+
+def differences(comparisons: Sequence[Comparison], study: Study | None) -> Differences:
+    """For each pair that has any, the two values of what differs and was not meant to."""
+    found: Differences = {}
+    pairs = dict.fromkeys((each.a, each.b) for each in comparisons if each.gap)
+    rows = {row for pair in pairs for row in pair}
+    recorded, stored = {row: _recorded(row) for row in rows}, {row: _stored(row) for row in rows}
+    for a, b in pairs:
+        # A variant is all that is known of the settings of results from elsewhere.
+        first, second = (
+            (stored[row] if a.runs and b.runs else _spelled(row))
+            | {key: _both(recorded[row][key]) for key in recorded[a].keys() & recorded[b].keys()}
+            for row in (a, b)
+        )
+        meant = _meant(a, b, study)
+        unmeant = {
+            key: (first.get(key, "unset"), second.get(key, "unset"))
+            for key in sorted(first.keys() | second.keys())
+            if first.get(key) != second.get(key) and not under(key, *meant)
+        }
+        found |= {(a, b): unmeant} if unmeant else {}
+    return found
+
+
+def warnings(section: Section, unlike: Differences) -> Iterator[str]:
+    for row in section.rows:
+        yield from _about(row)
+    for rate in (0, 100):
+        if flat := [split for split in section.splits if _all_score(section, split, rate)]:
+            yield f"On {', '.join(flat)}, every run scored {rate}%, which tells none of them apart."
+    values: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for pair, keys in unlike.items():
+        for key, both in keys.items():
+            for row, value in zip(pair, both, strict=True):
+                values[key][value][row.name] = None
+    for key, sides in values.items():
+        each = "; ".join(f"{value} for {listing(names)}" for value, names in sides.items())
+        yield f"Compared runs also differ in {key}: {each}."
+    for groups, splits in _episode_lists(section).items():
+        each = "; ".join(f"one for {listing(names)}" for names in groups)
+        yield f"On {', '.join(splits)}, the episode lists differ and are not compared: {each}."
+
+
+def _about(row: Row) -> Iterator[str]:
+    lacks = defaultdict(list)
+    for split, score in row.scores.items():
+        if score.missing:
+            lacks["; ".join(score.missing)].append(split)
+    for lack, splits in lacks.items():
+        yield f"{row.name} is incomplete on {', '.join(splits)}, so not scored: {lack}."
+    scored = [score for score in row.scores.values() if score.sample]
+    seeds = {seed for score in scored for seed in score.seeds}
+    for score in scored:
+        if absent := seeds - set(score.seeds):
+            yield f"{row.name} has no records of seed {listing(sorted(absent))} on {score.split}."
+    if row.arm and len(seeds) > len(row.arm.runs):
+        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.arm.runs)}."
+    if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
+        yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
+    if len({digest(run.embodiment) for run in row.runs if run.embodiment}) > 1:
+        yield f"The runs of {row.name} differ in the layout of their cameras, state or action."
+    for key, values in _recorded(row).items():
+        if len(values) > 1:
+            yield f"The results of {row.name} differ in {key}: {_both(values)}."
+
+
+def _all_score(section: Section, split: str, rate: float) -> bool:
+    found = [each.value for row in section.rows if (each := row.estimate(split))]
+    return not section.held_out and len(found) > 1 and set(found) == {rate}
+
+
+def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
+    """The ways in which episode lists divide the rows, each with its splits."""
+    found = defaultdict(list)
+    compared = [row for row in section.rows if row.arm] or section.rows
+    for split in section.splits:
+        groups = defaultdict(list)
+        for row in compared:
+            if row.estimate(split):
+                groups[row.scores[split].episode_list].append(row.name)
+        if len(groups) > 1:
+            found[tuple(map(tuple, groups.values()))].append(split)
+    return found
+
+
+def _meant(a: Row, b: Row, study: Study | None) -> list[str]:
+    """The keys and groups that a comparison is about."""
+    if study and a.arm and b.arm:
+        keys = [key for key in study.varies if a.arm.settings.get(key) != b.arm.settings.get(key)]
+    elif a.condition.backbone != b.condition.backbone:
+        keys = ["backbone"]
+    else:
+        keys = [key for key, _ in a.settings.items() ^ b.settings.items()]
+    following = [
+        follower
+        for key in keys
+        for leader, followers in FOLLOWS.items()
+        if key == leader or (leader not in ("backbone", "policy", "data") and under(key, leader))
+        for follower in followers
+    ]
+    return [key for key in keys if key not in ("backbone", "data")] + following
+
+
+def _recorded(row: Row) -> dict[str, set[str]]:
+    """Precision and versions, from the records and the runs."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    for score in row.scores.values():
+        for key, values in score.origin.facts.items():
+            seen[key] |= values
+    for run in row.runs:
+        for name, version in run.versions.items():
+            seen[f"the version of {name}"].add(version)
+    return seen
+
+
+def _both(values: set[str]) -> str:
+    return " and ".join(sorted(values))
+
+
+def _stored(row: Row) -> Facts:
+    facts = row.condition.evaluation
+    for run in row.runs[:1]:  # pooled runs have one digest of all this
+        settings = UNSET | run.settings
+        facts |= {key: str(value) for key, value in settings.items() if value is not None}
+        facts |= {CONTENTS.get(key, key): value[:8] for key, value in run.contents.items()}
+    # What was asked for matters less than the precision that it gave, which is recorded.
+    return {
+        k: v for k, v in facts.items() if k not in ("seed", "train.precision", "eval.precision")
+    }
+
+
+def _spelled(row: Row) -> Facts:
+    return {DATASET if key == "data" else key: v for key, v in row.condition.settings.items()}
+
+
+@dataclass
+class Analysis:
+    section: Section
+    comparisons: list[Comparison]
+    unlike: checks.Differences
+    warnings: list[str]
+
+
+def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
+    pairs = choose_pairs(section, study, reference)
+    comparisons = compare(section, pairs)
+    unlike = checks.differences(comparisons, study)
+    warnings = list(checks.warnings(section, unlike))
+    paired = {row for pair in pairs for row in pair}
+    alone = [row.name for row in section.rows if row not in paired and (row.arm or not study)]
+    if reference is not None and alone:
+        warnings.append(f"With reference={reference}, nothing is compared with {listing(alone)}.")
+    caveat = scope.caveat(section.rows)
+    if caveat and paper.reported(section.benchmark):  # which readers will compare with
+        warnings.insert(0, caveat)
+    return Analysis(section, comparisons, unlike, warnings)

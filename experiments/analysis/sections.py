@@ -1,0 +1,182 @@
+"""Arranges scores as tables: a section for each benchmark, with a row for each condition."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from envs.benchmark import STOCK_PLANNER
+from envs.registry import BENCHMARKS
+from experiments.analysis.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
+from experiments.analysis.results import Results, trained
+from experiments.analysis.scores import Score
+from experiments.analysis.statistics import Estimate, paired
+from experiments.config.settings import label
+from experiments.runs.run import Run
+from experiments.runs.study import Arm
+
+
+@dataclass(eq=False)
+class Row:
+    name: str
+    condition: Condition
+    scores: dict[str, Score]  # by split
+    runs: list[Run]
+    arm: Arm | None = None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Those that set it apart from the defaults, or from the study's other arms."""
+        varied = self.arm.settings if self.arm else {}
+        return self.condition.settings | {key: _text(value) for key, value in varied.items()}
+
+    def setting(self, key: str) -> str:
+        defaults = {PERCENT: 100} | _eval_defaults(self.condition.benchmark, self.runs)
+        stored = defaults | (self.runs[0].settings if self.runs else {})
+        return self.settings.get(key, _text(stored.get(key, "default")))
+
+    def estimate(self, split: str) -> Estimate | None:
+        return self.scores[split].estimate if split in self.scores else None
+
+    def drop(self, split: str) -> Estimate | None:
+        """In-distribution success less that on `split`, run by run."""
+        inside, outside = self.scores.get(IN_DISTRIBUTION), self.scores.get(split)
+        if inside and outside and inside.sample and outside.sample and inside is not outside:
+            return paired(inside.sample, outside.sample) if inside.seeds == outside.seeds else None
+        return None
+
+
+@dataclass
+class Section:
+    benchmark: str
+    held_out: bool  # whether its scores are errors on held-out episodes, not success rates
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def splits(self) -> list[str]:
+        return sorted({split for row in self.rows for split in row.scores}, key=split_order)
+
+    @property
+    def dropped(self) -> list[str]:
+        """The splits that have a drop from in-distribution."""
+        return [split for split in self.splits if any(row.drop(split) for row in self.rows)]
+
+    @property
+    def measure(self) -> str:
+        return "held-out error (%)" if self.held_out else "success (%)"
+
+
+def arrange(results: Results) -> list[Section]:
+    arms = results.study.arms if results.study else []
+    kinds = {False: results.successes, True: results.errors}
+    found = {(s.condition.benchmark, held_out) for held_out in kinds for s in kinds[held_out]}
+    for arm in arms:
+        if (arm.benchmark, True) not in found:
+            found.add((arm.benchmark, False))
+    return [
+        _section(results, benchmark, held_out, kinds[held_out], arms)
+        for benchmark, held_out in sorted(found)
+    ]
+
+
+def _section(
+    results: Results, benchmark: str, held_out: bool, scores: Sequence[Score], arms: Sequence[Arm]
+) -> Section:
+    found: dict[Condition, dict[str, Score]] = {}
+    for score in scores:
+        if score.condition.benchmark == benchmark:
+            found.setdefault(score.condition, {})[score.split] = score
+    arms = [arm for arm in arms if arm.benchmark == benchmark]
+    rows = [_arm_row(results, arm, found) for arm in arms]
+    further = [condition for condition in found if all(row.condition != condition for row in rows)]
+    rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
+    taken = Counter(row.name for row in rows)
+    for row in rows:
+        if taken[row.name] > 1 and not row.arm:
+            row.name = f"{row.condition.backbone} [{row.condition.variant}]"
+    return Section(benchmark, held_out, rows)
+
+
+def _name(condition: Condition, arms: Sequence[Row], everyone: Sequence[Condition]) -> str:
+    """An arm's name or the backbone's, with the settings that tell this condition apart."""
+    for row in arms:
+        if row.condition.trained == condition.trained:
+            own = dict(condition.evaluation.items() - row.condition.evaluation.items())
+            return f"{row.name} ({label(own or condition.evaluation) or 'default evaluation'})"
+    common = set.intersection(*(set(other.settings.items()) for other in everyone))
+    words = [
+        value if key == "variant" else f"{key}={value}"
+        for key, value in condition.settings.items()
+        if (key, value) not in common
+    ]
+    return f"{condition.backbone} ({', '.join(words)})" if words else condition.backbone
+
+
+def _arm_row(results: Results, arm: Arm, found: dict[Condition, dict[str, Score]]) -> Row:
+    places = {run: results.folder / run for run in arm.runs}
+    resolved = {place.resolve() for place in places.values()}
+    runs = [run for place, run in results.runs.items() if place.resolve() in resolved]
+    held = {run: results.scores_in(place) for run, place in places.items()}
+    counts = Counter(score.condition for scores in held.values() for score in scores)
+    defaults = _eval_defaults(arm.benchmark, runs)
+    candidates = [c for c in sorted(counts) if c in found and _evaluates(c, arm, defaults)]
+    if candidates:
+        condition = max(candidates, key=lambda c: (counts[c], -len(c.evaluation)))
+    else:
+        varied = dict(arm.settings)
+        planned = Condition(arm.benchmark, str(varied.pop("backbone", arm.name)), label(varied))
+        condition = trained(runs[0]) if runs else planned
+    scores = dict(found[condition]) if candidates else {}
+    for split in _planned_splits(arm, condition, runs, found):
+        score = scores.get(split) or Score(condition, split)
+        absent = [run for run in arm.runs if not any(each is score for each in held[run])]
+        lacks = [f"no records from the run {run}" for run in absent]
+        if not lacks and len(score.seeds) < len(arm.runs):
+            lacks = [f"{len(arm.runs)} runs were planned, but they hold {len(score.seeds)} seeds"]
+        if lacks:
+            score = replace(score, sample=None, parts={}, missing=[*score.missing, *lacks])
+        scores[split] = score
+    return Row(arm.name, condition, scores, runs, arm)
+
+
+def _evaluates(condition: Condition, arm: Arm, defaults: dict[str, Any]) -> bool:
+    """Whether this can be the arm's own evaluation, and not a control or another arm's."""
+    varied = {key: value for key, value in arm.settings.items() if key.startswith("eval.")}
+    wanted = varied | arm.evaluation
+    keys = {*condition.evaluation, *wanted}
+
+    def spelling(settings: dict[str, Any], key: str) -> list[str]:
+        value = defaults.get(key) if settings.get(key) is None else settings[key]
+        return sorted(_text(value).removesuffix(".0").split("+"))
+
+    return all(spelling(condition.evaluation, key) == spelling(wanted, key) for key in keys)
+
+
+def _eval_defaults(benchmark: str, runs: Sequence[Run]) -> dict[str, Any]:
+    """The values that a variant leaves unsaid."""
+    defaults = {"eval.control": "none", "eval.seed": 0, "eval.precision": "auto"}
+    defaults["eval.planner"] = STOCK_PLANNER
+    defaults["eval.episodes"] = getattr(BENCHMARKS.get(benchmark), "episodes", None)
+    for run in runs[:1]:
+        defaults |= {"eval.execute": run.settings.get("policy.horizon"), "eval.tasks": run.tasks}
+    return {key: value for key, value in defaults.items() if value is not None}
+
+
+def _planned_splits(
+    arm: Arm, condition: Condition, runs: Sequence[Run], found: dict[Condition, dict[str, Score]]
+) -> list[str]:
+    if arm.splits is not None:
+        return arm.splits
+    own = list(found.get(condition, ()))
+    if own and any(under(key, "eval.tasks") for key in condition.evaluation):
+        return own  # some splits have none of the chosen tasks
+    seen = [split for scores in found.values() for split in scores]
+    splits = getattr(BENCHMARKS.get(arm.benchmark), "splits", seen or ["held_out"])
+    # A run that saw randomised scenes is refused clean2random.
+    refused = any(run.randomised for run in runs) or (not runs and "clean2random" not in seen)
+    return list(dict.fromkeys([*own, *(s for s in splits if s != "clean2random" or not refused)]))
+
+
+def _text(value: Any) -> str:
+    """As a variant spells it."""
+    return label({"": value}).removeprefix("=")

@@ -1,0 +1,115 @@
+"""The rows that time a backbone and the paper's head together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from backbones.base import Backbone
+from backbones.config import BackboneConfig
+from backbones.hardware import pick_device
+from backbones.taps import Taps
+from experiments.bench.contest import Contest
+from experiments.config.commands import BenchCommand
+from experiments.config.options import Job
+from experiments.data.synthetic import made_up_run
+from experiments.runtime.timing import Measured, NotMeasured
+
+FRAMES = 16
+UPDATE_BYTES = 78e9  # the weights, gradients and moments alone take 70 GB
+SAMPLE_BYTES = 22e9  # for both sides' weights
+
+
+def vlm_update(command: BenchCommand) -> Measured:
+    with training(command, FRAMES, "backbone=smolvlm_256m", "train.batch_size=2") as job:
+        return Contest(job.config).update(rounds=1 if command.quick else 3)
+
+
+def gpu_update(command: BenchCommand) -> Measured:
+    with _on_gpu(command, UPDATE_BYTES) as contest:
+        return contest.update(rounds=1 if command.quick else 10, figures=True)
+
+
+def gpu_sample(command: BenchCommand) -> Measured:
+    with _on_gpu(command, SAMPLE_BYTES) as contest:
+        return contest.sample(1, rounds=1 if command.quick else 30, figures=True)
+
+
+@contextmanager
+def _on_gpu(command: BenchCommand, room: float) -> Iterator[Contest]:
+    device = pick_device(command.device)
+    fits = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory >= room
+    if not (fits or command.quick):
+        raise NotMeasured(f"needs a CUDA GPU with {room / 1e9:.0f} GB")
+    batch = f"train.batch_size={2 if command.quick else 8}"
+    with training(command, FRAMES, "backbone=qwen3_vl_4b", batch) as job:
+        try:
+            yield Contest(job.config)
+        except torch.OutOfMemoryError as error:
+            raise NotMeasured("the GPU ran out of memory") from error
+
+
+BATCH = 8
+LENGTH, WIDTH = 80, 2560  # Qwen3-VL-4B's taps for a 224×224 picture and an instruction
+
+
+def head_sample(command: BenchCommand) -> Measured:
+    with _contest(command, batch=1) as contest:
+        return contest.sample(1, rounds=5)
+
+
+def head_sample_fp32(command: BenchCommand) -> Measured:
+    with _contest(command, batch=1, precision="float32") as contest:
+        return contest.sample(1, rounds=5)
+
+
+def head_sample_batch(command: BenchCommand) -> Measured:
+    with _contest(command, BATCH) as contest:
+        return contest.sample(BATCH, rounds=3)
+
+
+def head_update(command: BenchCommand) -> Measured:
+    with _contest(command, BATCH) as contest:
+        return contest.update(rounds=1 if command.quick else 3)
+
+
+@contextmanager
+def _contest(command: BenchCommand, batch: int, precision: str = "auto") -> Iterator[Contest]:
+    options = (f"train.batch_size={batch}", f"train.precision={precision}", "train.workers=0")
+    with training(command, BATCH, "backbone=smolvlm_256m", *options) as job:
+        torch.manual_seed(0)
+        given = GivenTaps(job.config.backbone, batch, LENGTH, 32 if command.quick else WIDTH)
+        yield Contest(job.config, given)
+
+
+@contextmanager
+def training(command: BenchCommand, frames: int, *options: str) -> Iterator[Job]:
+    """`octap train` with these options, on a dataset of `frames` frames in a scratch folder."""
+    if command.quick:
+        options += ("backbone=qwen3_vl_4b",)
+    options += (f"device={command.device}",)
+    random = "backbone=qwen3_vl_4b" in options
+    with made_up_run(options, frames, random, tiny=command.quick) as job:
+        yield job
+
+
+class GivenTaps(Backbone):
+    """Does no work, so that a policy's time is its head's."""
+
+    def __init__(self, config: BackboneConfig, batch: int, length: int, width: int) -> None:
+        super().__init__(config)
+        self.width = width
+        mask = torch.arange(length) < length - torch.arange(batch)[:, None]
+        self.inputs = {"states": torch.randn(batch, config.taps, length, width), "mask": mask}
+        self.prepare = self._given
+
+    def _given(self, _images: np.ndarray, _instructions: Sequence[str]) -> dict[str, Tensor]:
+        return self.inputs
+
+    def blocks(self) -> nn.ModuleList:
+        return nn.ModuleList()
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
+        return Taps(**inputs)

@@ -1,0 +1,268 @@
+"""The commands, and what each accepts. `docs/commands.md` explains them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from backbones.config import BackboneConfig
+from backbones.grounding import TASKS
+from experiments.config.sections import (
+    BenchmarkConfig,
+    CacheConfig,
+    CollectConfig,
+    DataConfig,
+    DataPlace,
+    EvalConfig,
+    TrainConfig,
+    require_at_least,
+)
+from octap.errors import require, require_known
+from policy.config import HeadConfig
+
+
+@dataclass(kw_only=True)
+class PrintsTable:
+    format: str = "table"
+
+    def __post_init__(self) -> None:
+        require_known("format", self.format, ("table", "json"))
+
+
+@dataclass
+class CollectCommand:
+    benchmark: BenchmarkConfig
+    eval: EvalConfig
+    collect: CollectConfig = field(default_factory=CollectConfig)
+    out: str = ""
+    data: DataConfig = field(default_factory=DataConfig)  # unread: a benchmark's file may set it
+
+
+@dataclass
+class TrainCommand:
+    backbone: BackboneConfig
+    benchmark: BenchmarkConfig
+    policy: HeadConfig
+    train: TrainConfig
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    seed: int = 0
+    device: str = "auto"
+    out: str = ""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295")
+        require(
+            self.data.stride <= self.policy.horizon,
+            "data.stride cannot exceed policy.horizon: some actions would never be trained on",
+        )
+
+
+@dataclass
+class EvalCommand(PrintsTable):
+    eval: EvalConfig
+    device: str = "auto"
+    run: str = ""
+    data: DataPlace = field(default_factory=DataPlace)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+
+
+@dataclass
+class StudyCommand:
+    study: str = ""
+    out: str = ""
+    backbones: list[str] | None = None
+    seeds: list[str] | None = None
+    reference: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.seeds != [] != self.backbones, "a study needs a backbone and a seed")
+
+
+@dataclass
+class PlanCommand(StudyCommand, PrintsTable):
+    trial: bool = False
+    rate: float | None = None
+    eval_rate: float | None = None
+    run_sd: float = 2
+    gpus: int | None = None
+    gpu_gb: float | None = None
+
+    def __post_init__(self) -> None:
+        StudyCommand.__post_init__(self)
+        PrintsTable.__post_init__(self)
+        require_at_least("", self, rate=1e-6, eval_rate=1e-6, run_sd=0, gpus=1, gpu_gb=1)
+
+
+@dataclass
+class BenchCommand(PrintsTable):
+    eval: EvalConfig
+    only: list[str] | None = None
+    quick: bool = False
+    device: str = "auto"
+
+
+@dataclass
+class InspectCommand(PrintsTable):
+    benchmark: BenchmarkConfig
+    policy: HeadConfig
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    episode: int | None = None
+    frame: int = 0
+    dump: str = ""
+    out: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("", self, episode=0, frame=0)
+
+
+@dataclass
+class ServeCommand:
+    run: str = ""
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token: str = ""
+    max_batch: int = 16
+    max_message_mb: float = 32
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_at_least("", self, max_batch=1, max_message_mb=0.001)
+        require(0 <= self.port < 2**16, "port must be from 0 to 65535")
+
+
+@dataclass
+class DemoCommand(TrainCommand, PrintsTable):
+    collect: CollectConfig = field(default_factory=CollectConfig)
+    eval: EvalConfig = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        TrainCommand.__post_init__(self)
+        PrintsTable.__post_init__(self)
+
+
+@dataclass
+class DoctorCommand(PrintsTable):
+    policy: HeadConfig
+    eval: EvalConfig
+    backbone: BackboneConfig | None = None
+    benchmark: BenchmarkConfig | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    conformance: bool = False
+    gpu: bool = False
+    backbones: list[str] | None = None  # this and the next two are for `gpu`
+    quick: bool = False
+    out: str = "gpu.json"
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not (self.gpu and (self.backbone or self.benchmark)),
+            "gpu=true takes no backbone= or benchmark=; choose with backbones=NAME,NAME",
+        )
+        plain = self.backbones is None and not self.quick and self.out == DoctorCommand.out
+        require(self.gpu or plain, "backbones=, quick= and out= need gpu=true")
+        require(self.out, "out must name a file")
+        require(self.backbone or not self.conformance, "conformance=true needs backbone=NAME")
+        require(self.benchmark or not self.data.root, "data.root needs benchmark=NAME")
+
+
+@dataclass
+class GroundCommand(PrintsTable):
+    backbone: BackboneConfig
+    image: str = ""
+    query: str = ""
+    task: str = "boxes"
+    max_tokens: int = 4096
+    device: str = "auto"
+    precision: str = "auto"
+    out: str = "runs/ground"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_known("task", self.task, TASKS)
+        require_at_least("", self, max_tokens=1)
+
+
+class Command(NamedTuple):
+    schema: Any  # the dataclass of its options; None if it takes none of Hydra's
+    usage: str
+    does: str
+    needs: tuple[str, ...] = ()  # options that must not be empty
+    reads: tuple[str, ...] = ()  # if it has keys of a section here, it takes no others of it
+
+
+SIMULATOR = ("eval.python", "eval.root", "eval.planner", "eval.timeout")
+COMMANDS = {
+    "demo": Command(
+        DemoCommand,
+        "seed=0 out=runs/demo",
+        "collect, train, evaluate and report, sized for two CPU cores",
+        ("out",),
+    ),
+    "collect": Command(
+        CollectCommand,
+        "out=DATA",
+        "record the scripted expert on tabletop or robotwin",
+        ("out",),
+        reads=("data.", *SIMULATOR),
+    ),
+    "train": Command(
+        TrainCommand,
+        "backbone=NAME policy=small data.root=DATA out=RUN",
+        "train one policy, or resume",
+        ("data.root", "out"),
+    ),
+    "eval": Command(
+        EvalCommand, "run=RUN", "score a run in closed loop on each split, or resume", ("run",)
+    ),
+    "plan": Command(
+        PlanCommand,
+        "study=NAME|FILE",
+        "list a study's runs, their cost and the gap that they can detect",
+        ("study",),
+    ),
+    "study": Command(
+        StudyCommand,
+        "study=NAME|FILE out=FOLDER",
+        "train, evaluate and report a whole study, or resume",
+        ("study",),
+    ),
+    "report": Command(
+        None,
+        "FOLDER [reference=BACKBONE]",
+        "turn every episodes.jsonl under a folder into FOLDER/report",
+    ),
+    "inspect": Command(
+        InspectCommand,
+        "benchmark=NAME data.root=DATA",
+        "check a dataset, and show what the model will see",
+        ("data.root",),
+    ),
+    "serve": Command(ServeCommand, "run=RUN", "answer openpi clients over a WebSocket", ("run",)),
+    "bench": Command(
+        BenchCommand,
+        "only=ROW",
+        "time each stage against the usual way of doing it",
+        reads=("eval.python", "eval.timeout", "eval.workers", "eval.precision"),
+    ),
+    "backbones": Command(
+        PrintsTable, "format=table", "list the backbones with their sizes and licences"
+    ),
+    "doctor": Command(
+        DoctorCommand,
+        "backbone=NAME",
+        "check this machine, its GPU, a benchmark's simulator or a backbone's weights",
+        reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR),
+    ),
+    "ground": Command(
+        GroundCommand,
+        "image=FILE query=TEXT",
+        "draw GroundingPI's boxes or points on a picture or a folder",
+        ("image", "out"),
+    ),
+}

@@ -1,0 +1,191 @@
+"""Turns a command line into checked settings, through Hydra."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, get_args, get_origin
+from urllib.parse import quote
+
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from experiments.config.arguments import AS_TYPED, FREE_FORM, MOST_RUNS, read_values, split_argument
+from experiments.config.commands import COMMANDS
+from experiments.config.groups import GroupFiles
+from experiments.config.settings import flatten
+from experiments.runtime.files import short_name
+from octap.errors import OctapError, require, require_known
+
+GROUPS = ("backbone", "benchmark", "policy", "train", "eval")
+
+# A setting that did nothing would still name a variant, and pass for an ablation.
+IDLE = {
+    "policy.tokens_per_tap": ("policy.pathway", "projector"),
+    "policy.resampler_init": ("policy.pathway", "projector"),
+    "train.backbone_lr": ("backbone.mode", "frozen"),
+}
+
+
+@dataclass
+class Job:
+    config: Any  # the command's dataclass
+    changes: dict[str, Any]  # the groups and settings that differ from the defaults
+    line: list[str]  # the arguments of `octap` that make it again. The last of a key counts.
+
+
+def option_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key of a schema with its type, less any `| None`."""
+    for entry in fields(schema):
+        members: Any = get_args(entry.type)
+        kind = members[0] if type(None) in members else entry.type
+        if is_dataclass(kind):
+            yield from option_types(kind, f"{prefix}{entry.name}.")
+        else:
+            yield prefix + entry.name, kind
+
+
+class Options:
+    """The options of one command. `config_dir` holds a user's own group files."""
+
+    def __init__(self, command: str, config_dir: Path | None = None) -> None:
+        self.command, self.files = command, GroupFiles(config_dir)
+        self.schema, self.usage, _, self.needs, reads = COMMANDS[command]
+        narrowed = tuple(f"{key.partition('.')[0]}." for key in reads)
+        self.types = {
+            key: kind
+            for key, kind in option_types(self.schema)
+            if key in reads or not key.startswith(narrowed)
+        }
+        sections = {entry.name for entry in fields(self.schema)}
+        self.groups = {
+            group: list(self.files.named(group)) for group in GROUPS if group in sections
+        }
+        self.composed: dict[object, tuple[Any, dict[str, str]]] = {}
+        ConfigStore.instance().store(f"{command}_schema", self.schema)
+
+    def jobs(
+        self,
+        arguments: Sequence[str],
+        multirun: bool = False,
+        hint: str = "add -m to sweep over them",
+    ) -> list[Job]:
+        """One job, or with `multirun` one for each combination, each in a folder of its own."""
+        read = dict(map(self._read, arguments))
+        choices = {key: values for key, values in read.items() if values}
+        swept = [key for key, values in choices.items() if len(values) > 1]
+        require(multirun or not swept, f"several values for {' and '.join(swept)}: {hint}")
+        count = prod(map(len, choices.values()))
+        require(count <= MOST_RUNS, f"that is {count:,} runs, and a sweep may have {MOST_RUNS:,}")
+        jobs = []
+        for values in product(*choices.values()):
+            given = dict(zip(choices, values, strict=True))
+            jobs.append(job := self._job(given))
+            if multirun and self.command in ("collect", "train", "demo"):
+                # A run always has its backbone and seed in its name, so that a later sweep can add
+                # one. The demo keeps its seeds side by side itself, on one dataset.
+                given = {"seed": "0"} | given
+                named = (
+                    {*swept, "backbone", "seed"} if self.command == "train" else {*swept} - {"seed"}
+                )
+                folder = ",".join(f"{key}={quote(given[key], safe='')}" for key in sorted(named))
+                job.config.out = str(Path(job.config.out) / short_name(folder))
+                job.line.append(f"out={job.config.out}")
+        return jobs
+
+    def defaults(self) -> dict[str, Any]:
+        """Every key's default, with the paper's backbone where one must be chosen."""
+        given = {"backbone": "groundingpi"} if self.command in ("train", "doctor") else {}
+        given |= {"benchmark": "tabletop"} if "benchmark" in self.groups else {}
+        every = flatten(asdict(self._build(given)[0]))
+        return {k: v for k, v in every.items() if k in self.types or k.startswith(FREE_FORM)}
+
+    def _read(self, argument: str) -> tuple[str, list[str]]:
+        """An argument's key, and its value or the values of its sweep."""
+        key, value = split_argument(argument)
+        if not key.startswith(FREE_FORM) or "backbone" not in self.groups:
+            require_known("option", key, [*self.groups, *self.types])
+        values = read_values(key, value, get_origin(self.types.get(key)) is list)
+        for name in values if key in self.groups else ():
+            self.files.find(key, name)
+        return key, values
+
+    def _job(self, given: dict[str, str]) -> Job:
+        if self.command == "train":
+            names = ", ".join(self.groups["backbone"])
+            require("backbone" in given, f"name a backbone: backbone=NAME, one of {names}")
+        config, groups = self._build(given)
+        settings = flatten(asdict(config))
+        for key in self.needs:
+            require(settings[key], f"`octap {self.command}` needs {key}=, as in {self.usage}")
+        if self.command in ("train", "demo") and "backbone.name" not in given:
+            chosen, name = groups["backbone"], config.backbone.name
+            require(
+                name == chosen or name not in self.groups["backbone"],
+                f"{self.files.find('backbone', chosen)} has `name: {name}`, so its results would "
+                "pass for that backbone's; give it a name of its own",
+            )
+        plain = flatten(
+            asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
+        )
+        changes = {key: value for key, value in settings.items() if plain.get(key) != value}
+        for group, usual in (
+            ("policy", "paper"),
+            ("train", groups.get("policy")),
+            ("eval", "default"),
+        ):
+            if groups.get(group, usual) != usual:
+                changes[group] = groups[group]
+        for key, (other, value) in IDLE.items():
+            idle = key in changes and settings.get(other) == value
+            require(not idle, f"{key} does nothing with {other}={value}")
+        own_files = [f"--config-dir={folder}" for folder in self.files.theirs]
+        line = [self.command, *own_files, *(f"{key}={value}" for key, value in given.items())]
+        return Job(config, changes, line)
+
+    def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
+        """The command's dataclass, and the file chosen in each group."""
+        # Composing is slow, and a study's arms repeat most of their settings.
+        shape = tuple((key, "" if key in AS_TYPED else value) for key, value in given.items())
+        if shape not in self.composed:
+            self.composed[shape] = self._compose(given)
+        config, groups = deepcopy(self.composed[shape])
+        for key in AS_TYPED & given.keys():
+            *path, name = key.split(".")
+            setattr(reduce(getattr, path, config), name, given[key])
+        return config, groups
+
+    def _compose(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
+        overrides = [
+            f"{'++' * key.startswith(FREE_FORM)}{key}={'_' if key in AS_TYPED else value}"
+            for key, value in given.items()
+            if key != "study"  # a name or a path, which Hydra would take for a group's file
+        ]
+        if (
+            "policy" in given
+            and "train" not in given
+            and given["policy"] not in self.groups.get("train", self.groups["policy"])
+        ):
+            overrides.append("train=paper")  # a user's head that brings no recipe
+        try:
+            with self.files.composed(self.command, overrides) as tree:
+                groups = dict(tree.hydra.runtime.choices)
+            own = DictConfig({key: tree[key] for key in tree if key != "hydra"})
+            config = OmegaConf.to_object(OmegaConf.merge(self.schema, own))
+        except (HydraException, OmegaConfBaseException, RecursionError, ValueError) as error:
+            raise OctapError(_reason(error)) from error
+        return config, groups
+
+
+def _reason(error: BaseException) -> str:
+    """Hydra's account in one line, less its search path and the names of our classes."""
+    told = (
+        str(each).partition("Config search path")[0] for each in (error, error.__cause__) if each
+    )
+    lines = (line.strip(" :") for text in told for line in text.splitlines())
+    return ": ".join(dict.fromkeys(line for line in lines if line and "_type=" not in line))

@@ -1,0 +1,159 @@
+"""The sections of settings that commands share. Their values come from `conf/`."""
+
+import re
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from octap.errors import require, require_known
+
+MOST_EPISODES = 100_000  # of a task; their list is made before any is played
+MICRO_BATCH = 32  # where memory allows; a larger one is hardly faster
+CONTROLS = ("none", "blank_image", "wrong_instruction")
+
+
+def require_at_least(section: str, config: object, **least: float) -> None:
+    for name, bound in least.items():
+        value = getattr(config, name)
+        require(value is None or bound <= value < inf, f"{section}{name} must be at least {bound}")
+
+
+@dataclass
+class BenchmarkConfig:
+    name: str
+    scenes: str | None = None  # robotwin
+    actions: str | None = None
+    cameras: list[str] | None = None  # custom
+    image_size: int | None = None
+    holdout: float | None = None
+
+
+@dataclass
+class CollectConfig:
+    episodes: int | None = None  # of each task
+    tasks: list[str] | None = None
+    randomised: bool = False
+    image_size: int = 112  # tabletop
+    stride: int = 1  # robotwin
+    seed: int = 0
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least("collect.", self, episodes=1, image_size=32, stride=1, seed=0, workers=1)
+        require(self.image_size % 2 == 0, "collect.image_size must be even")
+
+
+@dataclass
+class DataPlace:
+    root: str = ""
+
+
+@dataclass
+class DataConfig(DataPlace):
+    percent: int = 100
+    stride: int = 1
+    augment: bool = False
+
+    def __post_init__(self) -> None:
+        require(1 <= self.percent <= 100, "data.percent must be from 1 to 100")
+        require_at_least("data.", self, stride=1)
+
+
+@dataclass
+class CacheConfig:
+    dir: str = ""
+    max_gb: float = 50
+
+    def __post_init__(self) -> None:
+        require_at_least("cache.", self, max_gb=0)
+
+    @property
+    def root(self) -> Path:
+        return Path(self.dir or user_cache_path("octap"))
+
+
+@dataclass
+class TrainConfig:
+    updates: int
+    batch_size: int
+    repeats: int
+    lr: float
+    backbone_lr: float
+    final_lr: float
+    warmup: float  # as a share of the updates
+    betas: list[float]
+    weight_decay: float
+    clip_norm: float
+    checkpoint_every: int
+    log_every: int
+    workers: int
+    precision: str = "auto"
+    micro_batch_size: int | None = None  # a run chooses these two, to fit its GPUs
+    parallel: str | None = None
+    trackers: list[str] = field(default_factory=list)
+    project: str = "octap"
+
+    def parts(self, ranks: int) -> int:
+        """Micro-batches that each rank accumulates for an update."""
+        parts = -(-self.batch_size // ((self.micro_batch_size or MICRO_BATCH) * ranks))
+        require(
+            parts * ranks <= self.batch_size,
+            f"train.batch_size={self.batch_size} cannot give {ranks} processes {parts} "
+            f"micro-batches each; make it a multiple of {ranks}",
+        )
+        return parts
+
+    def __post_init__(self) -> None:
+        require_known("train.parallel", self.parallel or "ddp", ("ddp", "fsdp"))
+        for name in self.trackers:
+            require_known("tracker", name, ("tensorboard", "wandb"))
+        require_at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)
+        require_at_least("train.", self, checkpoint_every=1, log_every=1, workers=0)
+        require_at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
+        require(self.clip_norm > 0, "train.clip_norm must be above 0")
+        require(0 <= self.warmup < 1, "train.warmup is a share of the updates, from 0 to below 1")
+        require(
+            len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas),
+            "train.betas must be two numbers from 0 to below 1",
+        )
+
+
+@dataclass
+class EvalConfig:
+    seed: int
+    control: str
+    videos: int
+    episodes: int | None = None  # of each task in each split
+    execute: int | None = None
+    step_limit: int | None = None
+    splits: list[str] | None = None
+    tasks: list[str] | None = None
+    precision: str = "auto"
+    workers: int | None = None
+    python: str | None = None
+    root: str | None = None
+    planner: str = "curobo"  # robotwin
+    seeds_dir: str | None = None
+    shard: str | None = None
+    timeout: float = 600
+
+    def __post_init__(self) -> None:
+        require_at_least("eval.", self, episodes=1, seed=0, videos=0, workers=1)
+        require(
+            (self.episodes or 1) <= MOST_EPISODES, f"eval.episodes may be {MOST_EPISODES:,} at most"
+        )
+        require_known("eval.control", self.control, CONTROLS)
+        require_known("eval.planner", self.planner, ("curobo", "kinematic"))
+        require_at_least("eval.", self, execute=1, step_limit=1, timeout=1)
+        require(
+            re.fullmatch("[0-9]+/[0-9]+", self.shard or "1/1")
+            and 1 <= self.share[0] <= self.share[1],
+            "eval.shard must be like 2/8, for the second of eight",
+        )
+
+    @property
+    def share(self) -> tuple[int, int]:
+        number, shards = (self.shard or "1/1").split("/")
+        return int(number), int(shards)

@@ -1,0 +1,1 @@
+"""Demonstrations as training samples: collecting, indexing and caching."""

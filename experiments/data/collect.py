@@ -1,0 +1,133 @@
+"""`octap collect`: the scripted expert's episodes. Tabletop's become a LeRobot dataset."""
+
+import shutil
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from itertools import batched, count, takewhile
+from pathlib import Path
+
+from envs.benchmark import Installation
+from envs.readers.lerobot_writer import EPISODES_PER_FILE, Recording, join_parts, write_part
+from envs.registry import get_benchmark
+from envs.robotwin.benchmark import RoboTwin
+from envs.tabletop.benchmark import RECIPE, Tabletop
+from envs.workers import Worker, call_each, start_workers
+from experiments.config.commands import CollectCommand
+from experiments.config.sections import CollectConfig
+from experiments.config.settings import require_same
+from experiments.data.collect_robotwin import collect_robotwin
+from experiments.evaluation.episodes import installation, require_options
+from experiments.runtime.cores import usable_cores
+from experiments.runtime.digests import digest
+from experiments.runtime.files import exclusive
+from octap.console import progress, say
+from octap.errors import OctapError, chosen, naming, require
+from octap.formats import read_lines, staged, write_json, write_lines
+
+SCENES = "scenes.jsonl"  # in a part
+TABLETOP_EPISODES = 2000
+
+type Scene = tuple[str, int]  # its task and number
+
+
+def collect(command: CollectCommand) -> None:
+    benchmark, config = get_benchmark(asdict(command.benchmark)), command.collect
+    if not isinstance(benchmark, Tabletop | RoboTwin):
+        raise OctapError(f"{benchmark.name} has no scripted expert")
+    require_options(benchmark, command.eval)
+    idle = "stride" if isinstance(benchmark, Tabletop) else "image_size"
+    require(
+        getattr(config, idle) == getattr(CollectConfig, idle),
+        f"collect.{idle} does nothing on {benchmark.name}",
+    )
+    tasks = chosen(
+        "task", benchmark.tasks if config.tasks is None else config.tasks, benchmark.tasks
+    )
+    out = Path(command.out).resolve()
+    if isinstance(benchmark, RoboTwin):
+        collect_robotwin(benchmark, tasks, config, installation(command.eval), out)
+    else:
+        _collect_tabletop(benchmark, tasks, config, out)
+
+
+def _collect_tabletop(
+    benchmark: Tabletop, tasks: list[str], config: CollectConfig, out: Path
+) -> None:
+    episodes = config.episodes or TABLETOP_EPISODES
+    recipe = asdict(config) | {"episodes": episodes, "tasks": tasks, "version": benchmark.version}
+    del recipe["workers"], recipe["stride"]
+    with exclusive(out.with_name(f".{out.name}.lock"), out):
+        if (out / RECIPE).exists():
+            require_same(out, {"collect": benchmark.recipe(out)}, {"collect": recipe})
+            say(f"{out} already holds these demonstrations.")
+            return
+        require(
+            not out.exists() or not any(out.iterdir()), f"{out} is not empty; name a new folder"
+        )
+        quota = Counter(dict.fromkeys(tasks, episodes))
+        embodiment = benchmark.embodiment(config.image_size)
+        processes = config.workers or min(usable_cores(), 8)
+        begun = out.with_name(f".{out.name}.begun")
+        with (
+            start_workers(benchmark.simulator(embodiment, Installation()), processes) as workers,
+            naming(f"cannot write {out}", (OSError,)),
+            staged(out) as draft,
+            closing(_parts(benchmark, quota, config, workers, begun / digest(recipe))) as parts,
+        ):
+            join_parts(draft, parts, embodiment, benchmark.fps)
+            write_json(draft / RECIPE, recipe)
+        shutil.rmtree(begun)
+    say(f"Saved {len(tasks) * episodes} demonstrations to {out}")
+
+
+def _parts(
+    benchmark: Tabletop,
+    quota: Counter[str],
+    config: CollectConfig,
+    workers: list[Worker],
+    home: Path,
+) -> Generator[Path]:
+    """Those that an interrupted collection left in `home`, and then new ones."""
+    kept = list(takewhile(Path.exists, (home / str(number) for number in count())))
+    done = [(row["task"], row["index"]) for part in kept for row in read_lines(part / SCENES)]
+    if done:
+        say(f"Resuming after {len(done)} demonstrations.")
+    yield from kept
+    with progress("Collecting", quota.total(), len(done)) as bar:
+        played = bar.track(_successes(benchmark, quota, config, workers, done))
+        for number, group in enumerate(batched(played, EPISODES_PER_FILE), len(kept)):
+            with staged(home / str(number)) as draft:
+                write_part(draft, [recording for _, recording in group], benchmark.fps)
+                write_lines(draft / SCENES, [{"task": t, "index": i} for (t, i), _ in group])
+            yield home / str(number)
+
+
+def _successes(
+    benchmark: Tabletop,
+    quota: Counter[str],
+    config: CollectConfig,
+    workers: list[Worker],
+    done: list[Scene],
+) -> Iterator[tuple[Scene, Recording]]:
+    """The expert's after `done`, in an order that does not depend on the number of workers."""
+    wanted = quota - Counter(task for task, _ in done)
+    order = ((task, index) for index in count() for task in quota)
+    if done:
+        next(scene for scene in order if scene == done[-1])
+    scenes = (
+        asdict(benchmark.demonstration_episode(task, index, config.seed, config.randomised))
+        for task, index in order
+        if wanted[task]
+    )
+    answers = call_each(workers, "demonstrate", scenes)
+    while wanted.total():
+        episode, played = next(answers)
+        require(
+            episode["index"] < 2 * quota[episode["task"]] + 100, "the expert fails on most scenes"
+        )
+        if played["success"] and wanted[episode["task"]]:
+            wanted[episode["task"]] -= 1
+            rows = played["images"], played["state"], played["actions"]
+            yield (episode["task"], episode["index"]), Recording(*rows, episode["instruction"])

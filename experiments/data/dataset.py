@@ -1,0 +1,184 @@
+"""A benchmark's demonstrations, indexed, and the frames of them that a run trains on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from envs.registry import get_benchmark
+from experiments.config.sections import CacheConfig, TrainConfig
+from experiments.data.contents import UNREAD, Contents
+from experiments.data.frame_cache import FrameCache, cached_frames
+from experiments.data.index import Index
+from experiments.runs.run import Run
+from experiments.runtime.cores import usable_cores
+from experiments.runtime.digests import digest
+from experiments.runtime.files import make_missing
+from octap.console import progress, say
+from octap.errors import naming, require
+from policy.embodiments import Embodiment, build_embodiment
+from policy.scaling import Moments
+
+MANY = 1000  # episodes, which are indexed on idle cores even if a run wants no loader workers
+MOST_WORKERS = 16
+
+
+class Part(NamedTuple):
+    """Some of one folder's episodes."""
+
+    name: str
+    source: Index
+    episodes: np.ndarray
+
+
+class Dataset:
+    def __init__(
+        self,
+        benchmark: Mapping[str, Any],
+        root: Path,
+        cache: Path,
+        workers: int,
+        max_gb: float = CacheConfig.max_gb,
+    ) -> None:
+        self.benchmark = get_benchmark(benchmark)
+        self.folders, self.provenance, described, notes = self.benchmark.training_data(root)
+        for note in notes:
+            say(note)
+        self.embodiment = build_embodiment(described)
+        self.indexes = [
+            Index(folder.demonstrations, self.embodiment, cache, max_gb) for folder in self.folders
+        ]
+        self.contents = Contents([index.files for index in self.indexes])
+        new = sum(len(index.demonstrations) for index in self.indexes if not index.folder.exists())
+        if new > MANY:
+            workers = max(workers, min(usable_cores(), MOST_WORKERS))
+        with progress("Indexing", new) as bar:
+            build = partial(Index.build, workers=workers, bar=bar, glance=self.contents.large)
+            make_missing({index.folder: partial(build, index) for index in self.indexes})
+        for index in self.indexes:
+            index.open()
+
+    @property
+    def digest(self) -> str:
+        """Of the contents, so that the dataset may move."""
+        return self.contents.digests().saved
+
+    def digest_for(self, run: Run) -> str:
+        """Of the kind that this run knows its dataset by."""
+        known = run.contents["data.root"]
+        if known.endswith(UNREAD):
+            require(
+                known == self.contents.stamp,
+                "the dataset changed after the run was begun, or was copied or touched before "
+                "all of it had been read\nNothing shows that it is the same data, so begin "
+                "again with another out=.",
+            )
+            return known
+        digests = self.contents.digests()
+        return known if known in digests else digests.saved
+
+    def parts(self, percent: int = 100, held_out: bool = False) -> list[Part]:
+        return [
+            Part(folder.name, index, folder.divide(percent, self.benchmark.holdout)[held_out])
+            for folder, index in zip(self.folders, self.indexes, strict=True)
+        ]
+
+    def require_unseen(self) -> None:
+        """A copied or merged recording would put held-out episodes into training."""
+        held, trained = (
+            {
+                mark: index.demonstrations.where(episode)
+                for _, index, episodes in self.parts(held_out=side)
+                for episode, mark in zip(episodes, index.fingerprints(episodes), strict=True)
+            }
+            for side in (True, False)
+        )
+        for mark, place in held.items():
+            twin = trained.get(mark)
+            require(not twin, f"{place} is held out, but is the same as {twin}; remove one")
+
+
+class Samples:
+    """Every `stride`-th frame of each episode, with the chunk of actions that follows it."""
+
+    def __init__(self, parts: list[Part], embodiment: Embodiment, stride: int) -> None:
+        self.parts, self.embodiment, self.stride = parts, embodiment, stride
+        self.part = np.repeat(np.arange(len(parts)), [len(part.episodes) for part in parts])
+        self.episode = np.concatenate([part.episodes for part in parts])
+        self.lengths = np.concatenate([part.source.lengths[part.episodes] for part in parts])
+        counts = -(-self.lengths // stride)
+        self.firsts, self.count = np.cumsum(counts) - counts, int(counts.sum())
+        self.caches: dict[Path, FrameCache] = {}  # by the index's folder
+        self.contents = Contents([part.source.files for part in parts])
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def choice(self) -> str:
+        """A digest of which episodes these are."""
+        return digest([part.episodes.tolist() for part in self.parts])
+
+    @property
+    def wordiest(self) -> str:
+        return max((part.source.wordiest for part in self.parts), key=len)
+
+    def moments(self, kind: str) -> Moments:
+        return Moments.merge([part.source.moments(kind, part.episodes) for part in self.parts])
+
+    def require_untouched(self) -> None:
+        """Before anything that was learnt from them is saved."""
+        for files in self.contents.folders:
+            files.require_untouched()
+
+    def cache_frames(self, train: TrainConfig) -> None:
+        """Readies the pictures to be read in any order, where this run would repay that."""
+        self.caches = cached_frames([part[1:] for part in self.parts], self.stride, train)
+
+    def steps_left(self, indices: Sequence[int]) -> np.ndarray:
+        places, frames = self._locate(indices)
+        return np.asarray(self.lengths[places] - frames)
+
+    def observe(
+        self, indices: Sequence[int], rngs: Sequence[np.random.Generator] | None = None
+    ) -> tuple[np.ndarray, list[str]]:
+        """Images (batch, view, height, width, 3) and instructions.
+
+        `rngs` draw each sample's crop and wording. Without them, a sample is always the same.
+        """
+        images = []
+        for number, (source, episode, frame) in enumerate(self._frames(indices)):
+            rng = rngs[number] if rngs else None
+            cameras = self.caches.get(source.folder, source.demonstrations).images(episode, frame)
+            with naming(source.demonstrations.where(episode)):
+                images.append(self.embodiment.images(cameras, rng))
+        return np.stack(images), list(self.instructions(indices, rngs))
+
+    def instructions(
+        self, indices: Sequence[int], rngs: Sequence[np.random.Generator] | None = None
+    ) -> Iterator[str]:
+        """As `observe` gives them: no embodiment has both random crops and several wordings."""
+        for number, (source, episode, frame) in enumerate(self._frames(indices)):
+            wordings = source.wordings(episode, frame)
+            turn = rngs[number].integers(len(wordings)) if rngs else frame // self.stride
+            yield wordings[turn % len(wordings)]
+
+    def chunks(self, indices: Sequence[int], horizon: int) -> tuple[np.ndarray, ...]:
+        """States; actions (batch, step, width), the last repeated past the end; which are real."""
+        steps, states, actions, valid = np.arange(horizon), [], [], []
+        for source, episode, frame in self._frames(indices):
+            rows = source.rows(episode, frame, horizon)
+            states.append(rows["state"][0])
+            actions.append(rows["action"][np.minimum(steps, len(rows) - 1)])
+            valid.append(steps < len(rows))
+        return np.stack(states), np.stack(actions), np.stack(valid)
+
+    def _locate(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        places = np.searchsorted(self.firsts, indices, side="right") - 1
+        return places, (np.asarray(indices) - self.firsts[places]) * self.stride
+
+    def _frames(self, indices: Sequence[int]) -> Iterator[tuple[Index, int, int]]:
+        for place, frame in zip(*self._locate(indices), strict=True):
+            yield self.parts[self.part[place]].source, int(self.episode[place]), int(frame)

@@ -1,0 +1,184 @@
+"""A frozen backbone's taps on disk, computed once for all the runs that would get the same ones.
+
+An entry is a folder named by its key. `taps.bin` holds each sample's (tap, token, width) block,
+without padding, and `lengths.npy` the token counts of the samples written so far.
+"""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from itertools import batched
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from backbones.base import Prepare
+from backbones.taps import Taps
+from experiments.config.commands import TrainCommand
+from experiments.config.sections import TrainConfig
+from experiments.data.dataset import Samples
+from experiments.data.text_cache import WINDOW, ReadAhead, model_key
+from experiments.runtime.digests import digest, digest_code
+from experiments.runtime.prefetch import load_ahead
+from octap.console import progress, say
+from octap.errors import OctapError
+from octap.formats import staged
+from policy.heads.layers import plain_norm
+from policy.policy import Policy
+
+BATCH = 16
+CPU_BYTES = 4e6  # of a batch's inputs. Above it, a CPU maps fresh memory for every layer's output.
+SAVE_EVERY = 16  # batches
+
+
+class Layout(NamedTuple):
+    taps: int
+    width: int
+    item: np.dtype
+
+
+class CachedTaps:
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        self.folder, self.layout = folder, layout
+        self.lengths = np.load(folder / "lengths.npy")
+        self.ends = np.cumsum(self.lengths) * layout.taps * layout.width
+        self.values = np.memmap(folder / "taps.bin", layout.item, "r")
+
+    def __reduce__(self) -> tuple[type, tuple[Path, Layout]]:
+        return CachedTaps, (self.folder, self.layout)  # a loader worker maps the file for itself
+
+    def __call__(self, indices: Sequence[int]) -> Taps:
+        lengths, (taps, width, item) = self.lengths[indices], self.layout
+        states = np.empty((len(lengths), taps, lengths.max(), width), item)
+        for block, end, length in zip(states, self.ends[indices], lengths, strict=True):
+            stored = self.values[end - taps * length * width : end]
+            block[:, :length], block[:, length:] = stored.reshape(taps, length, width), 0
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        return Taps(torch.from_numpy(states), torch.from_numpy(mask))
+
+
+def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
+    """Covers all that a tap depends on."""
+    code = digest_code(Policy, plain_norm, Samples, CachedTaps)
+    # A large dataset's digest may come only after the first run has filled the cache.
+    data = samples.contents.stamp if samples.contents.large else contents["data.root"]
+    return digest({
+        "model": model_key(policy, contents, seed),
+        "data": [data, samples.choice, samples.stride],
+        "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
+        "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
+        "code": [code, samples.parts[0].source.code],
+    })  # fmt: skip
+
+
+def repays(samples: Samples, train: TrainConfig) -> bool:
+    """A run that draws fewer samples than there are is quicker without the cache."""
+    return train.updates * train.batch_size >= len(samples)
+
+
+def cached_taps(
+    policy: Policy, samples: Samples, contents: dict[str, str], command: TrainCommand
+) -> CachedTaps | None:
+    """The cache entry for these samples, built or completed if need be; None if there is none."""
+    if not policy.backbone.frozen:
+        return None
+    if command.data.augment:
+        say("Not caching taps: augmentation changes the pictures on every pass.")
+        return None
+    if not repays(samples, command.train):
+        say("Not caching taps: the run is shorter than one pass over the data.")
+        return None
+    root = command.cache.root / "taps"
+    folder = root / cache_key(policy, samples, contents, command.seed)
+    item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
+    layout = Layout(policy.backbone.config.taps, policy.backbone.width, item)
+    token_bytes = layout.taps * layout.width * item.itemsize
+    with FileLock(folder.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
+        lengths = _intact_lengths(folder, token_bytes)
+        if len(lengths) == len(samples):
+            say(f"Using cached taps in {folder}")
+            return CachedTaps(folder, layout)
+        read = ReadAhead(policy, contents, command)
+        read([samples.wordiest])
+        inputs = policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
+        with torch.inference_mode():
+            probe = policy.encode(inputs)
+        need = len(samples) * int(probe.mask.sum()) * token_bytes
+        room = 0.8 * shutil.disk_usage(root).free + sum(lengths) * token_bytes
+        if need > min(room, command.cache.max_gb * 1e9):
+            say(
+                f"Not caching taps: they need {need / 1e9:.3g} GB, with cache.max_gb="
+                f"{command.cache.max_gb:g} and {room / 1e9:.3g} GB to spare in {root}."
+            )
+            return None
+        fitting = max(1, int(CPU_BYTES // sum(x.nbytes for x in inputs.values())))
+        if policy.device.type != "cpu":  # no more than the run's memory was planned for
+            fitting = command.train.micro_batch_size or BATCH
+        batch = min(BATCH, fitting)
+        _fill(folder, read, samples, lengths, token_bytes, batch, command.train.workers)
+    return CachedTaps(folder, layout)
+
+
+def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict[str, Tensor]:
+    return prepare(*samples.observe(indices))
+
+
+def _intact_lengths(folder: Path, token_bytes: int) -> list[int]:
+    try:
+        lengths: list[int] = np.load(folder / "lengths.npy").tolist()
+        return lengths if (folder / "taps.bin").stat().st_size >= sum(lengths) * token_bytes else []
+    except (OSError, ValueError, EOFError):
+        return []
+
+
+@torch.inference_mode()
+def _fill(
+    folder: Path,
+    read: ReadAhead,
+    samples: Samples,
+    lengths: list[int],
+    token_bytes: int,
+    batch: int,
+    workers: int,
+) -> None:
+    policy, window = read.policy, max(1, WINDOW // batch)
+    folder.mkdir(exist_ok=True)
+    if not lengths:
+        (folder / "lengths.npy").unlink(missing_ok=True)
+    groups = batched(range(len(lengths), len(samples)), batch)
+    prepared = load_ahead(partial(_prepare, samples, policy.backbone.prepare), groups, workers)
+    with (
+        (folder / "taps.bin").open("ab") as file,
+        progress("Caching", len(samples), len(lengths)) as bar,
+    ):
+        file.truncate(sum(lengths) * token_bytes)  # what a kill left after the last save
+        for number, inputs in enumerate(prepared, 1):
+            if (number - 1) % window == 0:
+                read(samples.instructions(range(len(lengths), len(samples))[: window * batch]))
+            states, mask = (x.cpu() for x in policy.encode(inputs))
+            for block, keep in zip(states, mask, strict=True):
+                file.write(block[:, keep].contiguous().numpy().data)
+                lengths.append(int(keep.sum()))
+            if len(lengths) == len(samples):
+                _require_untouched(samples, folder)
+            if number % SAVE_EVERY == 0 or len(lengths) == len(samples):
+                file.flush()
+                os.fsync(file.fileno())
+                with staged(folder / "lengths.npy") as draft:
+                    np.save(draft, lengths)
+            bar.advance(len(mask))
+
+
+def _require_untouched(samples: Samples, folder: Path) -> None:
+    """Taps of changed files would be served again once the files had been restored."""
+    try:
+        samples.require_untouched()
+    except OctapError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

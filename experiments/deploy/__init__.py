@@ -1,0 +1,1 @@
+"""A trained policy for other programs: over a WebSocket, or inside LeRobot."""

@@ -1,0 +1,106 @@
+"""Turns LeRobot's batches back into raw observations, and hands out a chunk one step at a time."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import torch
+from lerobot.policies.pretrained import PreTrainedPolicy
+from torch import Tensor
+
+from experiments.deploy.lerobot_plugin.configuration_octap import (
+    OctapConfig,
+    find_folder,
+    refuse_training,
+)
+from octap.errors import OctapError, require
+from policy.lerobot_settings import TYPE
+from policy.policy import Observation, Policy
+
+
+class OctapPolicy(PreTrainedPolicy):  # type: ignore[misc]
+    config_class = OctapConfig
+    name = TYPE
+
+    def __init__(self, config: OctapConfig, folder: Path | None = None, **_: Any) -> None:
+        super().__init__(config)
+        if folder is None:
+            raise OctapError("name a trained Octap policy with --policy.path=RUN/policy")
+        precision = str(config.dtype or "auto").removeprefix("torch.")
+        self.policy = Policy.load(folder, config.device, precision)
+        horizon, steps = self.policy.head.config.horizon, config.n_action_steps
+        require(
+            steps is None or 1 <= steps <= horizon,
+            f"--policy.n_action_steps must be from 1 to the policy's horizon, {horizon}",
+        )
+        self._action_queue: deque[Tensor] = deque()  # LeRobot clears it by this name
+        self._rngs: list[np.random.Generator] = []
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        pretrained_name_or_path: str | Path,
+        *,
+        config: OctapConfig | None = None,
+        revision: str | None = None,
+        **_: Any,
+    ) -> Self:
+        folder = find_folder(pretrained_name_or_path, revision)
+        return cls(config or OctapConfig(pretrained_path=folder), folder).eval()  # type: ignore[no-any-return]
+
+    def reset(self) -> None:
+        self._action_queue.clear()
+        self._rngs.clear()
+
+    def predict_action_chunk(self, batch: dict[str, Any]) -> Tensor:
+        """(batch, horizon, action), in the robot's own units."""
+        observations = _observations(batch)
+        while len(self._rngs) < len(observations):
+            seed = int(torch.randint(2**62, ())) if self.config.seed is None else self.config.seed
+            self._rngs.append(np.random.default_rng(seed))
+        chunks = self.policy.act_batch(observations, self._rngs[: len(observations)])
+        return torch.from_numpy(chunks).to(self.policy.device)
+
+    def select_action(self, batch: dict[str, Any]) -> Tensor:
+        if not self._action_queue:
+            chunks = self.predict_action_chunk(batch)
+            self._action_queue.extend(chunks[:, : self.config.n_action_steps].unbind(1))
+        return self._action_queue.popleft()
+
+    def forward(self, *_: Any, **__: Any) -> NoReturn:
+        refuse_training()
+
+    # LeRobot's own way of saving would write weights that neither library could open again.
+    get_optim_params = save_pretrained = _save_pretrained = forward
+
+
+def _observations(batch: dict[str, Any]) -> list[Observation]:
+    cameras = {
+        key.removeprefix("observation.").removeprefix("images."): _pictures(key, value)
+        for key, value in batch.items()
+        if key.startswith("observation.") and isinstance(value, Tensor) and value.ndim == 4
+    }
+    require(cameras, "the observation has no picture under observation.images.CAMERA")
+    count = len(next(iter(cameras.values())))
+    states = batch.get("observation.state", torch.empty(count, 0)).float().cpu().numpy()
+    tasks = batch.get("task")
+    tasks = [tasks] if isinstance(tasks, str) else list(tasks or [""])
+    tasks *= count if len(tasks) == 1 else 1
+    require(all(tasks), "an Octap policy needs an instruction: give LeRobot a task")
+    require(len(states) == len(tasks) == count, "give one state and one task for each picture")
+    return [
+        {"images": {c: x[i] for c, x in cameras.items()}, "state": states[i], "instruction": task}
+        for i, task in enumerate(tasks)
+    ]
+
+
+def _pictures(key: str, pictures: Tensor) -> np.ndarray:
+    """The camera's own bytes: LeRobot divided them by 255 and put the channels first."""
+    if pictures.is_floating_point() and pictures.shape[1] == 3:
+        require(
+            pictures.min() >= 0 and pictures.max() <= 1,
+            f"{key} must lie from 0 to 1: the policy does its own normalisation",
+        )
+        pictures = (pictures.float() * 255).round().byte()
+    return pictures.permute(0, 2, 3, 1).cpu().numpy()

@@ -1,0 +1,1 @@
+"""Rolls a trained policy out, and writes its records."""

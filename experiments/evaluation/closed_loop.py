@@ -1,0 +1,152 @@
+"""Plays the episodes that an evaluation still lacks, and records each as it ends."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from envs.benchmark import Episode, SimulatedBenchmark
+from envs.readers.video import FAULTS, write_video
+from experiments.analysis.score_table import summarise
+from experiments.analysis.scores import as_row
+from experiments.config.commands import EvalCommand
+from experiments.evaluation.episodes import installation, plan_episodes, protocol
+from experiments.evaluation.folder import Evaluation, place
+from experiments.evaluation.rollouts import Rollout, play, simulators
+from experiments.runs.records import CHANGE_THE_TEST, RECORDS, Record, read_records
+from octap.console import Row, progress, say
+from octap.errors import require
+from octap.formats import append_line, staged, write_lines
+from policy.policy import Policy
+
+HOPELESS = 5  # errors in a row, after which the machine is at fault
+
+
+def closed_loop(
+    command: EvalCommand,
+    benchmark: SimulatedBenchmark,
+    evaluation: Evaluation,
+    identity: Record,
+    share: tuple[int, int],
+) -> tuple[list[Row], list[Record]]:
+    """`share` is this shard's number and their count. Returns the scores, and any new errors."""
+    config, run, folder = command.eval, evaluation.run, evaluation.folder
+    if installed := benchmark.identify(installation(config)):
+        _source(benchmark, installed, evaluation.records())  # before any search for seeds
+    plan = plan_episodes(benchmark, config, run.provenance)
+    if run.randomised and "clean2random" in benchmark.splits and config.splits is None:
+        say("Leaving out clean2random: this run trained on randomised scenes.")
+    common = {
+        split: identity
+        | {"split": split, "planned": len(listed), "protocol": protocol(benchmark, config, listed)}
+        for split, listed in plan.items()
+    }
+    number, shards = share
+    mine = [episode for listed in plan.values() for episode in listed][number - 1 :: shards]
+    with evaluation.claim(number, shards) as own:
+        records = _earlier_records(evaluation, common)
+        done = {place(record) for record in records if not record.get("error")}
+        todo = {key: e for e in mine if (key := (e.split, e.task, e.index)) not in done}
+        played: list[Record] = []
+        if todo:
+            kept = [record for record in read_records(own / RECORDS) if place(record) not in todo]
+            write_lines(own / RECORDS, kept)  # less errors, and a line that a kill cut off
+            for split, listed in plan.items():
+                write_lines(own / "scenes" / f"{split}.jsonl", map(asdict, listed))
+            # Episodes that failed before go last, so that they cannot hold up the others for good.
+            failed = {place(record) for record in records}
+            episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
+            played = _play(command, benchmark, installed, episodes, common, records, own)
+    say(f"The records are in {own / RECORDS if todo else folder}")
+    scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
+    return list(map(as_row, scores)), [record for record in played if record.get("error")]
+
+
+def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[Record]:
+    records, folder = evaluation.records(), evaluation.folder
+    for record in records:
+        own = record | {"protocol": str(record.get("protocol")).partition(" ")[0]}
+        differing = [
+            key
+            for key, value in common.get(record["split"], {}).items()
+            if own.get(key) != value and key not in CHANGE_THE_TEST  # the protocol covers those
+        ]
+        require(
+            not differing,
+            f"{folder} holds results with another {' and '.join(differing)}; move it away",
+        )
+    return records
+
+
+def _play(
+    command: EvalCommand,
+    benchmark: SimulatedBenchmark,
+    installed: dict[str, str],
+    episodes: list[Episode],
+    common: dict[str, Record],
+    earlier: list[Record],
+    folder: Path,
+) -> list[Record]:
+    """Adds each episode's record to the file as it ends."""
+    config, records = command.eval, []
+    policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
+    filmed = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
+    with (
+        simulators(policy, benchmark, config, len(episodes)) as workers,
+        progress("Evaluating", len(episodes)) as bar,
+    ):
+        simulator = (workers[0].versions or {}) | installed
+        source = _source(benchmark, simulator, earlier)
+        for rollout in play(policy, workers, episodes, config.control, config.execute):
+            episode = rollout.episode
+            record: Record = common[episode.split] | {
+                "task": episode.task,
+                "episode": episode.index,
+            }
+            record["protocol"] += source
+            if rollout.error:
+                record |= {"success": None, "error": rollout.error}
+            else:
+                success = bool(rollout.status["success"])
+                record |= {
+                    "success": success,
+                    "steps": rollout.status["steps"],
+                    "instruction": rollout.instruction,
+                    "simulator": simulator,
+                    "video": None,
+                }
+                if filmed[kind := (episode.split, episode.task, success)] < config.videos:
+                    record["video"] = _save_video(rollout, folder, benchmark.fps)
+                    filmed[kind] += record["video"] is not None
+            append_line(folder / RECORDS, record)
+            records.append(record)
+            bar.advance(note=episode.split)
+            if sum("error" in record for record in records[-HOPELESS:]) == HOPELESS:
+                break
+    return records
+
+
+def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: list[Record]) -> str:
+    """Ends the protocol's name, so that results from two sources are never pooled or compared."""
+    source = "".join(f" {name} {versions[name]}" for name in benchmark.sources if name in versions)
+    for record in earlier:
+        before = record["protocol"].partition(" ")[2]
+        require(
+            before == source.strip(),
+            f"this evaluation began on {before or 'a simulator that it does not name'}, and"
+            f"{source} has other scenes; name the same simulator with eval.python and eval.root, "
+            "or move the evaluation's folder away",
+        )
+    return source
+
+
+def _save_video(rollout: Rollout, folder: Path, fps: int) -> str | None:
+    if (frames := rollout.film()) is None:
+        return None
+    name = f"videos/{rollout.episode.split}-{rollout.episode.task}-{rollout.episode.index}.mp4"
+    try:
+        with staged(folder / name) as draft:
+            write_video(draft, frames, fps, lossless=False)
+    except FAULTS as error:  # the episode's result matters more
+        say(f"Could not save {name}: {error}")
+        return None
+    return name

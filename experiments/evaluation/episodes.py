@@ -1,0 +1,83 @@
+"""Which episodes an evaluation plays. They follow from its settings, so all runs share them."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from envs.benchmark import (
+    STOCK_PLANNER,
+    Benchmark,
+    Episode,
+    Installation,
+    Provenance,
+    SimulatedBenchmark,
+)
+from experiments.config.sections import EvalConfig
+from experiments.runtime.digests import digest
+from octap.errors import chosen, require
+
+type Tasks = dict[str, list[str]]  # by split
+
+
+def installation(config: EvalConfig) -> Installation:
+    seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
+    root = Path(config.root) if config.root else None
+    return Installation(config.python, root, seeds, config.timeout, config.planner)
+
+
+def require_options(benchmark: Benchmark, config: EvalConfig) -> None:
+    require(
+        config.control != "wrong_instruction" or benchmark.has_wrong_instructions,
+        f"{benchmark.name} has no wrong_instruction control",
+    )
+    require(
+        config.planner == STOCK_PLANNER or benchmark.has_planner,
+        f"eval.planner does nothing on {benchmark.name}",
+    )
+
+
+def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:
+    require_options(benchmark, config)
+    splits = chosen(
+        "split", benchmark.splits if config.splits is None else config.splits, benchmark.splits
+    )
+    if trained.randomised and "clean2random" in splits:
+        require(
+            config.splits is None,
+            "clean2random needs a run that trained on clean scenes only, and this one saw "
+            "randomised scenes",
+        )
+        splits.remove("clean2random")
+    tasks = {split: benchmark.split_tasks(split, trained) for split in splits}
+    if config.tasks is None:
+        return tasks
+    wanted = chosen("task", config.tasks, benchmark.tasks)
+    possible = {task for s in benchmark.splits for task in benchmark.split_tasks(s, trained)}
+    untrained = [task for task in wanted if task not in possible]
+    require(
+        not untrained, f"no split applies to {', '.join(untrained)}: the run never trained on it"
+    )
+    tasks = {split: [task for task in names if task in wanted] for split, names in tasks.items()}
+    empty = [split for split, names in tasks.items() if not names]
+    require(config.splits is None or not empty, f"eval.tasks names no task of {', '.join(empty)}")
+    return {split: names for split, names in tasks.items() if names}
+
+
+def plan_episodes(
+    benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance
+) -> dict[str, list[Episode]]:
+    tasks, count = plan_tasks(benchmark, config, trained), config.episodes or benchmark.episodes
+    plan: dict[str, list[Episode]] = {split: [] for split in tasks}
+    for episode in benchmark.test_episodes(
+        tasks, count, config.seed, trained, installation(config)
+    ):
+        plan[episode.split].append(
+            replace(episode, step_limit=config.step_limit or episode.step_limit)
+        )
+    return plan
+
+
+def protocol(benchmark: SimulatedBenchmark, config: EvalConfig, episodes: list[Episode]) -> str:
+    executed = [] if config.execute is None else [config.execute]
+    return digest([benchmark.version, config.control, *map(asdict, episodes), *executed])[:16]

@@ -1,0 +1,82 @@
+"""`octap eval`: a run's policy in closed loop, one record for each episode."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backbones import hardware
+from envs.benchmark import SimulatedBenchmark
+from envs.workers import ATTEMPTS
+from experiments.config.commands import EvalCommand
+from experiments.evaluation.closed_loop import closed_loop
+from experiments.evaluation.folder import Evaluation
+from experiments.evaluation.held_out import held_out_error
+from experiments.runs.integrity import require_unchanged
+from experiments.runs.records import CHANGE_THE_TEST, FORMAT_VERSION, Record
+from experiments.runs.run import finished_runs
+from experiments.runtime.distributed import Ranks
+from octap.console import Row, counted, print_table
+from octap.errors import OctapError, require, require_no_failures
+
+
+def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
+    """Evaluates a run, or every run under a folder. Under torchrun, each rank takes a shard."""
+    top, ranks = Path(command.run), Ranks.here()
+    if ranks.count > 1:
+        require(command.eval.shard is None, "each rank takes a shard itself; leave out eval.shard")
+        command = replace(command, device=str(ranks.device(command.device)))
+    runs, rows, failures = finished_runs(top), list[Row](), {}
+    for folder in runs:
+        name = {} if folder == top else {"run": str(folder.relative_to(top))}
+        try:
+            scores, errors = evaluate_run(replace(command, run=str(folder)), changes, ranks)
+            rows += [name | row for row in scores]
+            require_no_errors(errors)
+        except OctapError as error:
+            failures[str(folder)] = str(error)
+    if rows:
+        print_table(rows, command.format)
+    require_no_failures(failures, len(runs))
+
+
+def require_no_errors(errors: list[Record]) -> None:
+    if errors:
+        last = errors[-1]
+        raise OctapError(
+            f"{counted(len(errors), 'episode')} failed {ATTEMPTS} times, and a split with one has "
+            f"no score. The same command tries again. In episode {last['episode']} of "
+            f"{last['task']}, {last['error']}"
+        )
+
+
+def evaluate_run(
+    command: EvalCommand, changes: dict[str, Any], ranks: Ranks
+) -> tuple[list[Row], list[Record]]:
+    """A row for each split, and the records of episodes that could not be played."""
+    evaluation, policy = Evaluation(command, changes), Path(command.run, "policy")
+    run, benchmark = evaluation.run, evaluation.benchmark
+    require_unchanged(policy, run)
+    command = replace(command, eval=evaluation.config)
+    dtype = hardware.pick_dtype(command.eval.precision, hardware.pick_device(command.device))
+    identity = {
+        "format_version": FORMAT_VERSION,
+        "benchmark": benchmark.name,
+        "backbone": run.settings["backbone.name"],
+        "variant": evaluation.variant,
+        "seed": run.settings["seed"],
+        "training": run.training,
+        "weights": run.policy,
+        "precision": [run.precision, hardware.precision_name(dtype)],
+    }
+    for key, usual in CHANGE_THE_TEST.items():  # the variant may name only a group's file
+        if (value := getattr(command.eval, key)) != usual:
+            identity[key] = value
+    if isinstance(benchmark, SimulatedBenchmark):
+        require(
+            not (command.eval.shard and benchmark.searches_seeds) or command.eval.seeds_dir,
+            "shards must play the same scenes; give all of them one eval.seeds_dir=FOLDER",
+        )
+        share = (ranks.number + 1, ranks.count) if ranks.count > 1 else command.eval.share
+        return closed_loop(command, benchmark, evaluation, identity, share)
+    # This is quick enough for one rank.
+    return [held_out_error(command, run, identity, evaluation.folder)] if ranks.leads else [], []

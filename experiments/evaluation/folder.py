@@ -1,0 +1,84 @@
+"""Where a run's evaluation is kept, and what it holds so far."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
+from envs.registry import get_benchmark
+from experiments.config.commands import EvalCommand
+from experiments.config.sections import EvalConfig
+from experiments.config.settings import bearing, label
+from experiments.evaluation.episodes import plan_tasks, require_options
+from experiments.runs.records import HELD_OUT, RECORDS, Record, read_records
+from experiments.runs.run import Run
+from experiments.runtime.files import exclusive, find_files, short_name
+from octap.errors import chosen, require
+
+type Place = tuple[str, str, int]  # an episode's split, task and number
+
+
+def place(record: Record) -> Place:
+    return record["split"], record["task"], record["episode"]
+
+
+class Evaluation:
+    """Each choice of settings has its own folder and variant, so that two never pool."""
+
+    def __init__(self, command: EvalCommand, changes: dict[str, Any]) -> None:
+        self.run = Run.read(Path(command.run))
+        self.benchmark = get_benchmark(self.run.section("benchmark"))
+        self.config, changes = command.eval, bearing(changes)
+        require_options(self.benchmark, command.eval)
+        if isinstance(self.benchmark, SimulatedBenchmark):
+            self.config = _plainest(command.eval, self.benchmark, self.run)
+            for key in ("tasks", "episodes", "execute"):
+                changes[f"eval.{key}"] = getattr(self.config, key)
+        if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
+            changes["eval.planner"] = command.eval.planner
+        name = label({key: value for key, value in changes.items() if value is not None})
+        self.folder = Path(command.run, "eval", short_name(name.replace("eval.", "") or "default"))
+        self.variant = ",".join(filter(None, [self.run.variant, name]))
+
+    @contextmanager
+    def claim(self, number: int, shards: int) -> Iterator[Path]:
+        """The folder of this shard. No other process may be playing the same episodes."""
+        own = self.folder / f"shard-{number}-of-{shards}" if shards > 1 else self.folder
+        with exclusive(own / ".lock", own):
+            for other in (self.folder, *self.folder.glob("shard-*")):
+                if other != own and not other.match(f"shard-*-of-{shards}"):
+                    with exclusive(other / ".lock", other, patience=2):
+                        pass
+            yield own
+
+    def records(self) -> list[Record]:
+        """Those of every shard."""
+        return [r for file in find_files(self.folder, RECORDS) for r in read_records(file)]
+
+    def is_whole(self) -> bool:
+        if not isinstance(self.benchmark, SimulatedBenchmark):
+            return (self.folder / HELD_OUT).exists()
+        played = {place(record): record for record in self.records() if not record.get("error")}
+        counts = Counter(split for split, _, _ in played)
+        planned = {record["split"]: record["planned"] for record in played.values()}
+        splits = plan_tasks(self.benchmark, self.config, self.run.provenance)
+        return all(counts[split] == planned.get(split) for split in splits)
+
+
+def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> EvalConfig:
+    """Drops what only spells out a default, so that it names no variant of its own."""
+    horizon = run.settings["policy.horizon"]
+    require((config.execute or 1) <= horizon, f"eval.execute cannot exceed the horizon, {horizon}")
+    given, every = (
+        plan_tasks(benchmark, each, run.provenance)
+        for each in (config, replace(config, tasks=None))
+    )
+    return replace(
+        config,
+        tasks=None if given == every else chosen("task", config.tasks or (), benchmark.tasks),
+        episodes=None if config.episodes == benchmark.episodes else config.episodes,
+        execute=None if config.execute == horizon else config.execute,
+    )

@@ -1,0 +1,119 @@
+"""Plays episodes in closed loop: simulators side by side, and one batch of inference for all."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from envs.benchmark import Episode, SimulatedBenchmark
+from envs.workers import ATTEMPTS, SimulatorFault, Worker, start_workers, wait_for_any
+from experiments.config.sections import EvalConfig
+from experiments.evaluation.episodes import installation
+from experiments.runtime.cores import usable_cores
+from policy.policy import Observation, Policy
+
+
+def shown(images: dict[str, np.ndarray], control: str) -> dict[str, np.ndarray]:
+    blank = control == "blank_image"
+    return {camera: np.zeros_like(image) if blank else image for camera, image in images.items()}
+
+
+class Rollout:
+    """One attempt at an episode, which begins as it is made."""
+
+    def __init__(self, episode: Episode, worker: Worker, control: str, attempt: int = 1) -> None:
+        self.episode, self.worker, self.control, self.attempt = episode, worker, control, attempt
+        wrong = control == "wrong_instruction"
+        self.instruction = episode.wrong_instruction if wrong else episode.instruction
+        # Its own, so that batch-mates, scheduling and earlier attempts change nothing.
+        self.rng = np.random.default_rng(episode.seed)
+        self.chunks: list[np.ndarray] = []
+        self.frames: list[np.ndarray] = []
+        self.status: dict[str, Any] = {}
+        self.error: str | None = None
+        worker.send("reset", asdict(episode))
+
+    def hear(self) -> None:
+        self.status = self.worker.receive()
+        if seen := self.status.get("observation"):
+            if not np.isfinite(seen["state"]).all():
+                raise SimulatorFault("the simulator gave a state that is not finite")
+            self.instruction = self.instruction or seen["instruction"]
+            self.frames.append(next(iter(seen["images"].values())))
+
+    def observation(self) -> Observation:
+        seen = self.status["observation"]
+        images = shown(seen["images"], self.control)
+        return {"images": images, "state": seen["state"], "instruction": self.instruction}
+
+    def film(self) -> np.ndarray | None:
+        """A replay where that is quick, and otherwise the pictures that the policy was asked on."""
+        if not self.worker.spec.quick:
+            return np.stack(self.frames)
+        try:
+            replay = self.worker.call("film", asdict(self.episode), np.concatenate(self.chunks))
+        except SimulatorFault:
+            self.worker.restart()
+            return None
+        return np.asarray(replay["frames"]) if replay["success"] == self.status["success"] else None
+
+
+def simulators(
+    policy: Policy, benchmark: SimulatedBenchmark, config: EvalConfig, most: int = sys.maxsize
+) -> AbstractContextManager[list[Worker]]:
+    spec = benchmark.simulator(policy.embodiment.describe(), installation(config))
+    count = config.workers or min((1 + spec.quick) * usable_cores(), spec.workers)
+    return start_workers(spec, min(count, most))
+
+
+def play(
+    policy: Policy,
+    workers: list[Worker],
+    episodes: Iterable[Episode],
+    control: str,
+    execute: int | None = None,
+) -> Iterator[Rollout]:
+    """Yields each episode as it ends. Its worker is free to film until the next is asked for.
+
+    Quick simulators keep in step, so that the same command forms the same batches. Others are
+    answered as they become ready, so that one long reset holds up no other episode.
+    """
+    waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.quick
+    busy: dict[Worker, Rollout] = {}
+    asking: list[Rollout] = []
+    while True:
+        while idle and (episode := next(waiting, None)):
+            worker = idle.pop()
+            worker.recycle()
+            busy[worker] = Rollout(episode, worker, control)
+        if busy and (in_step or not asking):
+            for worker in list(busy) if in_step else wait_for_any(list(busy)):
+                rollout = busy.pop(worker)
+                try:
+                    rollout.hear()
+                except SimulatorFault as fault:
+                    worker.restart()
+                    if rollout.attempt < ATTEMPTS:
+                        busy[worker] = Rollout(
+                            rollout.episode, worker, control, rollout.attempt + 1
+                        )
+                        continue
+                    rollout.error = str(fault)
+                if rollout.error or rollout.status["done"]:
+                    yield rollout
+                    idle.append(worker)
+                else:
+                    asking.append(rollout)
+        elif asking:
+            observations = [rollout.observation() for rollout in asking]
+            chunks = policy.act_batch(observations, [rollout.rng for rollout in asking])
+            for rollout, chunk in zip(asking, chunks, strict=True):
+                rollout.chunks.append(chunk[:execute])
+                rollout.worker.send("step", chunk[:execute])
+                busy[rollout.worker] = rollout
+            asking = []
+        else:
+            return

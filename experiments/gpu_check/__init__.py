@@ -1,1 +1,0 @@
-"""`octap doctor gpu=true`: every backbone family at full size, through the real training code."""

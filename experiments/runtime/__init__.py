@@ -1,0 +1,1 @@
+"""Plumbing: files, digests, signals, timing, and the processes that share a run."""

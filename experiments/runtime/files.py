@@ -1,0 +1,60 @@
+"""Naming, finding and locking files."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from experiments.runtime.digests import digest
+from octap.errors import OctapError
+from octap.formats import staged
+
+
+def short_name(name: str) -> str:
+    """A name that fits a file system, and still tells folders apart."""
+    return (
+        name
+        if len(name.encode()) <= 240
+        else f"{name.encode()[:180].decode(errors='ignore')}~{digest(name)[:8]}"
+    )
+
+
+def safe_name(name: str) -> str:
+    """A user's name for something, as one folder's."""
+    return short_name(re.sub(r"[^\w .+=-]|^\.", lambda found: f"~{ord(found[0]):x}", name))
+
+
+def find_files(folder: Path, name: str) -> list[Path]:
+    """Every file of that name under `folder`, through links too, and each only once."""
+    found, visited = [], set()
+    for place, folders, files in folder.walk(follow_symlinks=True):
+        folders.sort()
+        if place.resolve() in visited:
+            folders.clear()
+        elif name in files:
+            found.append(place / name)
+        visited.add(place.resolve())
+    return found
+
+
+@contextmanager
+def exclusive(lock_file: Path, what: Path, patience: float = 0) -> Iterator[None]:
+    try:
+        lock = FileLock(lock_file).acquire(timeout=patience)
+    except Timeout as error:
+        raise OctapError(f"another Octap process is writing to {what}") from error
+    with lock:
+        yield
+
+
+def make_missing(entries: Mapping[Path, Callable[[Path], object]]) -> None:
+    """Each process makes those that nobody has begun, and then waits for the rest."""
+    for patience in (0, -1):
+        for path, make in entries.items():
+            if not path.exists():
+                with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=patience):
+                    if not path.exists():
+                        with staged(path) as draft:
+                            make(draft)

@@ -1,1 +1,0 @@
-"""A policy over a WebSocket."""

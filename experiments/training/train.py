@@ -1,0 +1,195 @@
+"""`octap train`: one run, from a dataset to a policy folder."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from backbones.config import BackboneConfig
+from backbones.hardware import pick_dtype
+from backbones.placeholder.inputs import TOKENS
+from backbones.registry import build_backbone
+from backbones.taps import Taps
+from experiments.config.commands import TrainCommand
+from experiments.config.settings import require_same
+from experiments.data.dataset import Dataset, Samples
+from experiments.data.tap_cache import cached_taps
+from experiments.data.text_cache import ReadAhead
+from experiments.runs.integrity import describe, digest_contents, pinned
+from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_run
+from experiments.runtime.distributed import Ranks
+from experiments.runtime.files import exclusive
+from experiments.training import checkpoints
+from experiments.training.batches import Batches, Stream, seed_torch
+from experiments.training.identity import reading_on
+from experiments.training.loop import fit
+from experiments.training.memory.choice import Hardware, find_hardware, fit_layout
+from experiments.training.memory.footprint import GB, Layout, Shapes
+from experiments.training.monitor import tracking
+from octap.console import counted, say
+from octap.errors import OctapError, naming, require, require_extra
+from octap.formats import staged
+from policy.policy import Policy
+
+BYTES_A_TOKEN = 3  # of an instruction: English takes over four, and Chinese three
+
+
+def train(command: TrainCommand, changes: dict[str, Any]) -> None:
+    """`changes` are the settings that differ from the defaults, which name the run's variant."""
+    out, ranks = Path(command.out), Ranks.here()
+    device = ranks.device(command.device)
+    if device.index is not None and device.type == "cuda":
+        torch.cuda.set_device(device)  # or pinning a batch would open the first GPU too
+    dtype = pick_dtype(command.train.precision, device)
+    command.train.parts(ranks.count)
+    for name in command.train.trackers:
+        require_extra(name, name, f"train.trackers={name}")
+    with ranks.joined(device), ExitStack() as claim:
+        earlier = ranks.first(lambda: earlier_run(command))
+        data, samples = read_data(command)
+        ranks.wait()
+        hardware = find_hardware(device, ranks)
+        layout = ranks.first(lambda: plan_layout(command, earlier, samples, dtype, hardware))
+        command = layout.applied(command)
+        backbone = ranks.first(lambda: pinned(command.backbone, earlier))
+        contents = digest_contents(command, data, samples, backbone, earlier)
+        run = describe(command, changes, backbone, contents, data, dtype)
+        if ranks.first(lambda: _is_finished(command, run)):
+            return
+        policy = new_policy(command, backbone, samples).place(device, dtype)
+        read = ReadAhead(policy, contents, command)
+        read(samples.instructions([0]))
+        _try_one_sample(policy, samples)
+        ranks.wait()
+
+        # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
+        ranks.first(lambda: claim.enter_context(exclusive(out / ".lock", out)))
+        if ranks.first(lambda: _is_finished(command, run)):  # by another process, meanwhile
+            return
+        ranks.first(lambda: _begin(run, out))
+        cached = cached_taps(policy, samples, contents, command)
+        batches = make_batches(command, policy, data, samples, cached, ranks)
+        ranks.wait()
+        trackers = command.train.trackers if ranks.leads else []
+        try:
+            with (
+                reading_on(data.contents, command, ranks),
+                tracking(trackers, out, command.train.project, device.type == "cpu") as track,
+            ):
+                fit(policy, batches, out, track, partial(read.before, batches))
+        except torch.OutOfMemoryError as error:
+            raise OctapError(
+                f"the device ran out of memory with {Layout.given(command).options()}\n"
+                "If no other program is using it, repeat the command with a smaller "
+                "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
+            ) from error
+        weights = ranks.gather(policy.own_weights())
+        ranks.first(lambda: _finish(policy, weights, out))
+    say(f"Saved the policy to {out / 'policy'}")
+
+
+def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
+    root, workers = Path(command.data.root), command.train.workers
+    data = Dataset(
+        asdict(command.benchmark), root, command.cache.root, workers, command.cache.max_gb
+    )
+    for name, demonstrations in data.folders:
+        drawn = demonstrations.stride
+        require(
+            command.data.stride % drawn == 0,
+            f"{name} was collected with collect.stride={drawn}, so data.stride must be a multiple "
+            "of that",
+        )
+    if data.benchmark.holdout:
+        data.require_unseen()
+    return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
+
+
+def plan_layout(
+    command: TrainCommand,
+    earlier: Run | None,
+    samples: Samples,
+    dtype: torch.dtype,
+    hardware: Hardware,
+) -> Layout:
+    if Path(command.out, "policy").exists():  # nothing is left to fit
+        return Layout()
+    if earlier:  # which has its files already, at the commits that it began with
+        command = replace(command, backbone=pinned(command.backbone, earlier))
+    _, views, height, width, _ = samples.observe([0])[0].shape
+    tokens = max(TOKENS, len(samples.wordiest.encode()) // BYTES_A_TOKEN)
+    shapes = Shapes((views, height, width), samples.embodiment.widths, tokens)
+    layout, need = fit_layout(command, shapes, dtype, hardware)
+    room = f": about {need / GB:.1f} of {hardware.capacity / GB:.1f} GB" if need else ""
+    say(f"Training on {counted(hardware.ranks, 'rank')} with {layout.options()}{room}.")
+    return layout
+
+
+def new_policy(command: TrainCommand, backbone: BackboneConfig, samples: Samples) -> Policy:
+    seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
+    built = build_backbone(backbone)
+    torch.manual_seed(command.seed)
+    policy = Policy(built, command.policy, samples.embodiment)
+    if samples.embodiment.scales_state:
+        policy.state_scaler.fit(samples.moments("state"), command.policy.normalisation)
+    policy.action_scaler.fit(samples.moments("action"), command.policy.normalisation)
+    return policy
+
+
+def make_batches(
+    command: TrainCommand,
+    policy: Policy,
+    data: Dataset,
+    samples: Samples,
+    cached: Callable[[Sequence[int]], Taps] | None,
+    ranks: Ranks,
+) -> Batches:
+    jitter = data.benchmark.jitter if command.data.augment else None
+    prepare, horizon = policy.backbone.prepare, command.policy.horizon
+    return Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed, ranks)
+
+
+def _is_finished(command: TrainCommand, run: Run) -> bool:
+    """Also refuses a folder that holds another run."""
+    out = Path(command.out)
+    if earlier := earlier_run(command):
+        earlier.require_contents(out, run.contents)
+        if (out / "policy").exists():
+            say(f"{out} has already finished training.")
+            return True
+        was, now = ({"train.precision": each.precision} for each in (earlier, run))
+        require_same(out, was, now)
+        earlier.require_embodiment(out, run.embodiment)
+    return False
+
+
+def _begin(run: Run, out: Path) -> None:
+    if not (out / RUN_FILE).exists():
+        run.write(out)
+    (out / METRICS).touch()
+
+
+def _finish(policy: Policy, weights: dict[str, torch.Tensor], out: Path) -> None:
+    checkpoints.require_finite(weights)
+    with (
+        naming(f"cannot save the policy in {out}", (OSError, SafetensorError)),
+        staged(out / "policy") as draft,
+    ):
+        policy.save(draft, weights)
+        replace(Run.read(out), policy=digest_policy(draft)).write(out)
+    shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
+
+
+@torch.no_grad()
+def _try_one_sample(policy: Policy, samples: Samples) -> None:
+    try:
+        policy.encode(policy.backbone.prepare(*samples.observe([0])))
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise OctapError(f"the backbone cannot read the first sample: {reason}") from error

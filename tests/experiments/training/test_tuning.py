@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from experiments.data.synthetic import made_up_run
+from experiments.runtime.distributed import Ranks
+from experiments.training.loop import Trainer
+from experiments.training.monitor import entropies
+from experiments.training.train import make_batches, new_policy, read_data
+from experiments.training.tuning import compile_blocks, repeatable
+from policy.cuda_graphs import describe
+
+
+def test_a_stacks_blocks_share_one_whole_graph_and_give_the_eager_gradient():
+    options = ["backbone=groundingpi", "train.batch_size=8"]
+    with made_up_run(options, 16, random=True, tiny=True) as job:
+        data, samples = read_data(job.config)
+        policy = new_policy(job.config, job.config.backbone, samples)
+        batches = make_batches(job.config, policy, data, samples, None, Ranks())
+        first, second = batches(0), batches(1)
+    trainer, graphs = Trainer(policy, batches), []
+    expected = trainer.backward(2, [second])
+    compile_blocks(policy, backend=lambda graph, _: graphs.append(graph) or graph)
+    trainer.backward(1, [first])
+    with entropies(policy, wanted=True) as watched:
+        assert trainer.backward(2, [second]) == pytest.approx(expected, rel=1e-5)
+    assert len(graphs) == 4  # the tower's, the decoder's, and the head's two kinds
+    assert len(watched) == 2
+
+
+def test_deterministic_kernels_are_asked_for_only_while_a_gpu_trains():
+    for name, expected in (("cpu", False), ("cuda", True)):
+        with repeatable(torch.device(name)):
+            assert torch.are_deterministic_algorithms_enabled() == expected
+        assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_graph_is_replayed_only_for_arguments_that_it_can_follow():
+    x, tensors = torch.empty(2, 3, device="meta"), []
+    key = describe((x, (x.T, None), 4), tensors)
+    assert [tensor.shape for tensor in tensors] == [(2, 3), (3, 2)]
+    assert key == describe((x + 1, (x.T, None), 4), [])
+    for other in ((x, (x.T, None), 5), (x, (x, None), 4), (x.half(), (x.T, None), 4)):
+        assert key != describe(other, [])
+    for value in ({}, [], torch.zeros(1), object()):
+        with pytest.raises(TypeError):
+            describe((x, value), [])
