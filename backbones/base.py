@@ -102,12 +102,12 @@ class Backbone(nn.Module, ABC):
         return super().train(False)
 
 
-class Speaker(Backbone):
-    """A backbone that can also answer in words, until `mute` frees its vocabulary head."""
+class GenerativeBackbone(Backbone):
+    """A backbone that can also answer in words, until `drop_lm_head` frees its vocabulary head."""
 
     @abstractmethod
     def answer(self, image: np.ndarray, question: str, max_tokens: int) -> Answer:
         """Greedy decoding. The question is taken as it is, control tokens included."""
 
     @abstractmethod
-    def mute(self) -> None: ...
+    def drop_lm_head(self) -> None: ...

@@ -26,7 +26,7 @@ class BackboneConfig:
     family: str  # the class that loads it: see `backbones.registry`
     model: Source
     text_model: Source | None = None  # for a model that reads no text itself
-    processor: dict[str, Any] = field(default_factory=dict)  # how pictures are prepared
+    processor: dict[str, Any] = field(default_factory=dict)  # how images are prepared
     taps: int = 8
     tap_choice: str = "depth"
     mode: str = "frozen"

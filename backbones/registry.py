@@ -10,7 +10,7 @@ from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from backbones.base import Backbone, Speaker
+from backbones.base import Backbone, GenerativeBackbone
 from backbones.config import BackboneConfig
 from backbones.taps import tap_blocks
 from octap.errors import OctapError, require
@@ -43,8 +43,8 @@ def build_backbone(config: BackboneConfig) -> Backbone:
     Weights keep their stored precision: `hardware.place` makes the model ready to run.
     """
     backbone = _load(config)
-    if isinstance(backbone, Speaker):
-        backbone.mute()
+    if isinstance(backbone, GenerativeBackbone):
+        backbone.drop_lm_head()
     if config.mode == "lora":
         _add_lora(backbone)
     trained = backbone.tunable() if config.mode == "finetune" else []
@@ -57,10 +57,10 @@ def build_backbone(config: BackboneConfig) -> Backbone:
     return backbone.eval()
 
 
-def build_speaker(config: BackboneConfig) -> Speaker:
+def build_generative(config: BackboneConfig) -> GenerativeBackbone:
     require(config.init == "pretrained", "a model with random weights has no answers to give")
     backbone = _load(config)
-    if not isinstance(backbone, Speaker):
+    if not isinstance(backbone, GenerativeBackbone):
         raise OctapError(f"{config.name} cannot answer in words")
     return backbone.eval()
 
@@ -76,12 +76,12 @@ def _load(config: BackboneConfig) -> Backbone:
 
 
 def _try_preparing(backbone: Backbone) -> None:
-    picture = np.zeros((1, 1, 224, 224, 3), np.uint8)
+    image = np.zeros((1, 1, 224, 224, 3), np.uint8)
     try:
-        red, blue = (backbone.prepare(picture, [f"lift the {c} cube"]) for c in ("red", "blue"))
+        red, blue = (backbone.prepare(image, [f"lift the {c} cube"]) for c in ("red", "blue"))
     except (TypeError, ValueError, RuntimeError, StrictDataclassError) as error:
         reason = " ".join(str(error).split())
-        raise OctapError(f"cannot prepare a picture; check backbone.processor: {reason}") from error
+        raise OctapError(f"cannot prepare an image; check backbone.processor: {reason}") from error
     # Without its files, transformers builds an empty tokenizer that reads every word as unknown.
     require(
         not all(red[name].equal(blue[name]) for name in red),

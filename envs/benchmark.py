@@ -52,7 +52,7 @@ class Installation:
     python: str | None = None
     root: Path | None = None
     seeds: Path | None = None  # where scene seeds that passed an expert's check are kept
-    patience: float = SimulatorSpec.patience
+    timeout: float = SimulatorSpec.timeout
     planner: str = STOCK_PLANNER
 
 
@@ -83,7 +83,7 @@ class SimulatedBenchmark(Benchmark):
         return Provenance(list(self.tasks), False)
 
     def scene_kinds(self, split: str, trained: Provenance) -> int:
-        """In how many kinds of scene each of a split's tasks is played."""
+        """In how many kinds of scene each of a split's tasks is tested."""
         return 1
 
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:

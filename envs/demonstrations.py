@@ -18,7 +18,7 @@ class Trajectory(NamedTuple):
 
     state: np.ndarray
     actions: np.ndarray
-    instructions: list[tuple[str, ...]]  # each row's, in all its wordings
+    instructions: list[tuple[str, ...]]  # each row's, in all its paraphrases
 
 
 class Demonstrations(ABC):
@@ -27,14 +27,14 @@ class Demonstrations(ABC):
     Opening one reads its metadata alone. It must be picklable.
     """
 
-    stride = 1  # only the frames at multiples of this have pictures
+    stride = 1  # only the frames at multiples of this have images
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def trajectory(self, episode: int) -> Trajectory:
-        """Also checks that every row has its pictures."""
+        """Also checks that every row has its images."""
 
     @abstractmethod
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:

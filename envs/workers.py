@@ -40,7 +40,8 @@ class SimulatorSpec:
 
     - `reset(episode)` and `step(chunk)` return `done`, `success`, `steps` and, at least until the
       episode is done, `observation`.
-    - `film(episode, actions)`, if it is `quick`, replays an episode: `frames` and `success`.
+    - `record_video(episode, actions)`, if it is `deterministic`, replays an episode:
+      `frames` and `success`.
     - `demonstrate(episode)`, where there is an expert, returns `images`, `state`, `actions` and
       `success`.
     """
@@ -48,9 +49,9 @@ class SimulatorSpec:
     folder: Path
     options: dict[str, Any]
     python: str | None = None
-    quick: bool = False  # it is deterministic, and a reset costs about as much as a step
+    deterministic: bool = False  # and a reset costs about as much as a step
     workers: int = 16  # the most to start by default
-    patience: float = 600  # seconds to wait for one reply
+    timeout: float = 600  # seconds to wait for one reply
     egl: bool = False  # it draws with MuJoCo, and has no use for CUDA
 
 
@@ -84,7 +85,7 @@ class Worker:
             except SimulatorFault as fault:
                 self.fault = fault
                 return True
-            self.deadline = time.monotonic() + self.spec.patience
+            self.deadline = time.monotonic() + self.spec.timeout
         answered = self.versions is not None and self.connection.poll()
         return answered or self.process.poll() is not None or time.monotonic() > self.deadline
 
@@ -97,7 +98,7 @@ class Worker:
         if self.fault:
             raise self.fault
         self._wait_for_message()
-        self.deadline = time.monotonic() + self.spec.patience  # for a call that is queued
+        self.deadline = time.monotonic() + self.spec.timeout  # for a call that is queued
         return self._read()
 
     def recycle(self) -> None:
@@ -150,7 +151,7 @@ class Worker:
 
     def _post(self, message: Any) -> None:
         starting = STARTING if self.versions is None else 0
-        self.deadline = time.monotonic() + self.spec.patience + starting
+        self.deadline = time.monotonic() + self.spec.timeout + starting
         with suppress(ConnectionError):  # `receive` reports a dead worker, with its output
             self.connection.send(message)
 
@@ -159,7 +160,7 @@ class Worker:
             if self.process.poll() is not None and not self.connection.poll():
                 raise self._death()
             if time.monotonic() > self.deadline:
-                raise SimulatorFault(f"the simulator gave no answer in {self.spec.patience:g} s")
+                raise SimulatorFault(f"the simulator gave no answer in {self.spec.timeout:g} s")
 
     def _read(self) -> Any:
         try:

@@ -20,7 +20,7 @@ CARD = """\
 
 # An Octap robot policy
 
-It maps camera pictures, the robot's state and an instruction to the next {horizon} actions.
+It maps camera images, the robot's state and an instruction to the next {horizon} actions.
 
 ```python
 from octap import Policy

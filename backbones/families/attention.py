@@ -1,7 +1,7 @@
-"""Attention over all of a batch's pictures in one call.
+"""Attention over all of a batch's images in one call.
 
-These vision towers pack their pictures into one sequence. Without the flash-attn package they
-attend to one picture at a time, and wait for the device in every layer to learn their lengths.
+These vision towers pack their images into one sequence. Without the flash-attn package they
+attend to one image at a time, and wait for the device in every layer to learn their lengths.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ NAME = "octap_flash"  # a tower hands over the whole sequence if the name has "f
 PACKED = ("Kimi_K25VisionAttention", "Qwen2_5_VLVisionAttention", "Qwen3VLVisionAttention")
 
 
-def batch_pictures(model: nn.Module) -> None:
+def batch_images(model: nn.Module) -> None:
     AttentionInterface.register(NAME, packed_attention)
     layer: Any
     for layer in model.modules():
@@ -33,13 +33,13 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     """Query, key and value (1, head, token, width) → (1, token, head, width).
 
-    `cu_seq_lens_q` bounds the runs of tokens that see each other: pictures, or their windows.
+    `cu_seq_lens_q` bounds the runs of tokens that see each other: images, or their windows.
     """
     bounds, longest, total = cu_seq_lens_q.long(), max_length_q, packed[0].shape[2]
     rows, runs = [x[0].transpose(0, 1) for x in packed], len(bounds) - 1
     if runs * longest == total:
         return _attend([x.unflatten(0, (runs, longest)) for x in rows], None, scaling), None
-    # Windows at a picture's edge are smaller, so they are padded.
+    # Windows at an image's edge are smaller, so they are padded.
     places = bounds[:-1, None] + torch.arange(longest, device=bounds.device)
     keep = (places < bounds[1:, None])[:, None, None]
     read = _attend([x[places.clamp(max=total - 1)] for x in rows], keep, scaling)

@@ -35,9 +35,9 @@ class PixelsAndTokens:
 
     def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
         self.plain.check(instructions)
-        pictures = rearrange(torch.from_numpy(images), "batch view h w rgb -> (batch view) rgb h w")
+        flat = rearrange(torch.from_numpy(images), "batch view h w rgb -> (batch view) rgb h w")
         pixels = self.image_processor(
-            pictures, input_data_format="channels_first", return_tensors="pt", **self.overrides
+            flat, input_data_format="channels_first", return_tensors="pt", **self.overrides
         )["pixel_values"]
         tokens = self.tokenizer(
             list(instructions), padding=True, padding_side="right", return_tensors="pt"
@@ -61,7 +61,7 @@ class VisionWithText(Backbone):
         classifier = saved_as[0].endswith("ForImageClassification")
         kind = AutoModelForImageClassification if classifier else AutoModel
         self.vision: Any = pretrained.load_model(kind, vision, self.random).base_model
-        # DINOv2 fits its positions to any picture. ViT does so only when asked.
+        # DINOv2 fits its positions to any image. ViT does so only when asked.
         asks = "interpolate_pos_encoding" in inspect.signature(self.vision.forward).parameters
         self.any_size = {"interpolate_pos_encoding": True} if asks else {}
         self.text: Any = pretrained.load_model(AutoModel, text, self.hollow)

@@ -13,10 +13,10 @@ from torch.utils._pytree import tree_map_only
 from transformers.activations import GELUTanh
 
 from backbones import hub, pretrained
-from backbones.base import Answer, Outline, Speaker
+from backbones.base import Answer, GenerativeBackbone, Outline
 from backbones.config import BackboneConfig
 from backbones.families import tokens
-from backbones.families.attention import batch_pictures
+from backbones.families.attention import batch_images
 from backbones.kernels import TanhGelu
 from backbones.taps import Taps
 from octap.errors import require
@@ -30,9 +30,9 @@ def _load_processor(folder: Path) -> Any:
         return pretrained.load_processor(hf.AutoProcessor, folder)
     # Many fine-tunes of Qwen2.5-VL name this class, which transformers has since dropped.
     kinds = (hf.Qwen2VLImageProcessor, hf.AutoTokenizer, hf.Qwen2VLVideoProcessor)
-    pictures, tokenizer, videos = (pretrained.load_processor(kind, folder) for kind in kinds)
+    images, tokenizer, videos = (pretrained.load_processor(kind, folder) for kind in kinds)
     template = hf.Qwen2_5_VLProcessor.get_processor_dict(folder)[0].get("chat_template")
-    return hf.Qwen2_5_VLProcessor(pictures, tokenizer, videos, template or tokenizer.chat_template)
+    return hf.Qwen2_5_VLProcessor(images, tokenizer, videos, template or tokenizer.chat_template)
 
 
 def _on_cpu(work: Callable[..., Any], input_ids: Tensor, *args: Any, **named: Any) -> Any:
@@ -95,7 +95,7 @@ class Prompt:
         return str(self.processor.apply_chat_template(turn, add_generation_prompt=True))
 
 
-class VisionLanguageModel(Speaker):
+class VisionLanguageModel(GenerativeBackbone):
     """Taps the language decoder at every image and text token."""
 
     prepare: Prompt
@@ -107,7 +107,7 @@ class VisionLanguageModel(Speaker):
         for name, layer in list(self.model.named_modules()):
             if isinstance(layer, GELUTanh):
                 self.model.set_submodule(name, TanhGelu())
-        batch_pictures(self.model)
+        batch_images(self.model)
         if hasattr(base := self.model.base_model, "get_rope_index"):
             base.get_rope_index = partial(_on_cpu, base.get_rope_index)
         self.width = self.model.config.get_text_config().hidden_size
@@ -130,7 +130,7 @@ class VisionLanguageModel(Speaker):
     def vision_parts(self) -> list[nn.Module]:
         return [part for part in self.model.children() if part is not self.model.get_decoder()]
 
-    def mute(self) -> None:
+    def drop_lm_head(self) -> None:
         self.model = self.model.base_model
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:

@@ -29,7 +29,7 @@ TEMPLATE = (
 )
 
 
-def write_stand_in(
+def write_placeholder(
     config: BackboneConfig,
     card: dict[str, Any],
     folder: Path,
@@ -59,7 +59,7 @@ def write_stand_in(
 
 
 def qwen_token_ids(ids: dict[str, int]) -> dict[str, int]:
-    """The settings by which Qwen's models find a picture among the tokens."""
+    """The settings by which Qwen's models find an image among the tokens."""
     marks = ("image_pad", "video_pad", "vision_start", "vision_end")
     return {f"{mark.removesuffix('_pad')}_token_id": ids[f"<|{mark}|>"] for mark in marks}
 
@@ -73,28 +73,30 @@ def _tokenizer() -> Any:
     return tokenizer
 
 
-def _pictures(card: dict[str, Any]) -> Any:
-    return getattr(hf, card["pictures"].pop("image_processor_type"))(**card["pictures"])
+def _image_processor(card: dict[str, Any]) -> Any:
+    return getattr(hf, card["image_processor"].pop("image_processor_type"))(
+        **card["image_processor"]
+    )
 
 
 def _vlm(card: dict[str, Any], folder: Path) -> None:
-    architecture, tokenizer, pictures = card["architecture"], _tokenizer(), _pictures(card)
+    architecture, tokenizer, images = card["architecture"], _tokenizer(), _image_processor(card)
     processor: Any
     if (kind := architecture["model_type"]) == "paligemma":
         tokenizer.bos_token = "<|im_start|>"
-        pictures.image_seq_length = card["pictures"]["image_seq_length"]
-        processor = hf.PaliGemmaProcessor(pictures, tokenizer)
+        images.image_seq_length = card["image_processor"]["image_seq_length"]
+        processor = hf.PaliGemmaProcessor(images, tokenizer)
         architecture["image_token_index"] = processor.image_token_id
     elif kind == "idefics3":
         template = TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<image>")
         vision = architecture["vision_config"]
         side = vision["image_size"] // vision["patch_size"] // architecture["scale_factor"]
-        processor = hf.Idefics3Processor(pictures, tokenizer, side**2, template)
+        processor = hf.Idefics3Processor(images, tokenizer, side**2, template)
         architecture["image_token_id"] = tokenizer.convert_tokens_to_ids("<image>")
     else:
         maker = hf.Qwen3VLProcessor if kind == "qwen3_vl" else hf.Qwen2_5_VLProcessor
         videos = hf.Qwen3VLVideoProcessor if kind == "qwen3_vl" else hf.Qwen2VLVideoProcessor
-        processor = maker(pictures, tokenizer, videos(), TEMPLATE)
+        processor = maker(images, tokenizer, videos(), TEMPLATE)
         architecture |= qwen_token_ids(tokenizer.get_vocab())
     processor.save_pretrained(folder)
     hf.AutoConfig.for_model(**architecture).save_pretrained(folder)
@@ -108,7 +110,7 @@ def _moonvit(card: dict[str, Any], kind: Any, folder: Path) -> None:
 
 def _vision_and_text(card: dict[str, Any], folder: Path, hollow: bool) -> None:
     hf.AutoConfig.for_model(**card["architecture"]).save_pretrained(folder)
-    _pictures(card).save_pretrained(folder)
+    _image_processor(card).save_pretrained(folder)
     _save(hf.AutoModel, card["text_model"], folder / "text", hollow)
     _tokenizer().save_pretrained(folder / "text")
 

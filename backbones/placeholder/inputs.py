@@ -1,4 +1,4 @@
-"""Made-up pictures and instructions, of the sizes that real ones have."""
+"""Made-up images and instructions, of the sizes that real ones have."""
 
 from itertools import cycle, islice
 
@@ -10,12 +10,12 @@ TOKENS = 64  # of an instruction: more than RoboTwin's or RoboCasa's longest
 
 
 def example(
-    batch: int, pictures: tuple[int, int, int], tokens: int = TOKENS
+    batch: int, shape: tuple[int, int, int], tokens: int = TOKENS
 ) -> tuple[np.ndarray, list[str]]:
-    """What `Backbone.prepare` takes. `pictures` is a sample's views, height and width.
+    """What `Backbone.prepare` takes. `shape` is a sample's views, height and width.
 
     Every second instruction is a word short, since padding changes the attention that is used.
     """
-    images = np.random.default_rng(0).integers(256, size=(batch, *pictures, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(batch, *shape, 3), dtype=np.uint8)
     texts = [" ".join(islice(cycle(WORDS), n, n + tokens - n % 2)) for n in range(batch)]
     return images, texts

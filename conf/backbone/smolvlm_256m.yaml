@@ -3,6 +3,6 @@ family: vlm
 model:
   path: HuggingFaceTB/SmolVLM-256M-Instruct
 processor:
-  # One tile of 64 tokens. By default a picture is enlarged to 2048 pixels and cut into 17.
+  # One tile of 64 tokens. By default an image is enlarged to 2048 pixels and cut into 17.
   do_image_splitting: false
   size: {longest_edge: 512}

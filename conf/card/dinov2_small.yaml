@@ -6,7 +6,7 @@ architecture:
   num_attention_heads: 6
   patch_size: 14
   image_size: 518
-pictures: {image_processor_type: BitImageProcessor}
+image_processor: {image_processor_type: BitImageProcessor}
 text_model:
   model_type: bert
   num_hidden_layers: 6

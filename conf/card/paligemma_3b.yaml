@@ -22,7 +22,7 @@ architecture:
     patch_size: 14
     image_size: 224
     vision_use_head: false
-pictures:
+image_processor:
   image_processor_type: SiglipImageProcessor
   size: {height: 224, width: 224}
   image_seq_length: 256

@@ -21,7 +21,7 @@ architecture:
     num_position_embeddings: 2304
     deepstack_visual_indexes: [5, 11, 17]
     out_hidden_size: 2560
-pictures:
+image_processor:
   image_processor_type: Qwen2VLImageProcessor
   patch_size: 16
   size: {shortest_edge: 65536, longest_edge: 16777216}

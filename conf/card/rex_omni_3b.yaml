@@ -22,7 +22,7 @@ architecture:  # of its parent, Qwen2.5-VL-3B
     window_size: 112
     fullatt_block_indexes: [7, 15, 23, 31]
     out_hidden_size: 2048
-pictures:
+image_processor:
   image_processor_type: Qwen2VLImageProcessor
   patch_size: 14
   size: {shortest_edge: 3136, longest_edge: 12845056}

@@ -19,7 +19,7 @@ architecture:
     num_attention_heads: 12
     patch_size: 16
     image_size: 512
-pictures:
+image_processor:
   image_processor_type: Idefics3ImageProcessor
   size: {longest_edge: 2048}
   max_image_size: {longest_edge: 512}

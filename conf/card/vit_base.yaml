@@ -7,7 +7,7 @@ architecture:
   intermediate_size: 3072
   patch_size: 16
   image_size: 224
-pictures: {image_processor_type: ViTImageProcessor}
+image_processor: {image_processor_type: ViTImageProcessor}
 text_model:
   model_type: mpnet
   num_hidden_layers: 12

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from envs.demonstrations import Demonstrations, Trajectory, find_folders
 from envs.readers.lerobot_layout import Clip, read_layout
-from envs.readers.parquet import mean_group_size, own_rows, read_numbers, read_pictures, read_table
+from envs.readers.parquet import mean_group_size, own_rows, read_images, read_numbers, read_table
 from envs.readers.video import count_frames, read_frame
 from octap.errors import naming, require
 from octap.formats import read_json
@@ -124,7 +124,7 @@ class LeRobotDemonstrations(Demonstrations):
                 found[key] = read_frame(self.root / clip.file, clip.first + frame)
             if keys := tuple(key for key in self.cameras.values() if key not in found):
                 table = self.root / entry.table
-                found |= read_pictures(table, keys, own_rows(table, entry.number)[frame])
+                found |= read_images(table, keys, own_rows(table, entry.number)[frame])
         return {camera: found[key] for camera, key in self.cameras.items()}
 
     def detour(self) -> float:

@@ -43,11 +43,11 @@ def write_dataset(
 
 
 def write_part(folder: Path, recordings: Sequence[Recording], fps: int) -> Path:
-    """The episodes of one of a dataset's files, with their pictures encoded. Returns `folder`."""
+    """The episodes of one of a dataset's files, with their images encoded. Returns `folder`."""
     for camera in recordings[0].images:
-        film = np.concatenate([recording.images[camera] for recording in recordings])
-        write_video(folder / f"{camera}.mp4", film, fps, lossless=True)
-    write_lines(folder / EPISODES, map(_without_pictures, recordings))
+        video = np.concatenate([recording.images[camera] for recording in recordings])
+        write_video(folder / f"{camera}.mp4", video, fps, lossless=True)
+    write_lines(folder / EPISODES, map(_without_images, recordings))
     return folder
 
 
@@ -72,7 +72,7 @@ def join_parts(root: Path, parts: Iterable[Path], embodiment: dict[str, Any], fp
     meta.finalize()
 
 
-def _without_pictures(recording: Recording) -> dict[str, Any]:
+def _without_images(recording: Recording) -> dict[str, Any]:
     stats = {
         CAMERA + camera: _statistics(images[::4, ::4, ::4].reshape(-1, 3, 1, 1) / 255)
         for camera, images in recording.images.items()

@@ -51,8 +51,8 @@ def _rows_by_episode(path: Path, version: int) -> tuple[np.ndarray, np.ndarray]:
     return (order := np.argsort(episodes, kind="stable")), episodes[order]
 
 
-def read_pictures(path: Path, keys: tuple[str, ...], row: int) -> dict[str, np.ndarray]:
-    """Pictures that are stored in the table itself."""
+def read_images(path: Path, keys: tuple[str, ...], row: int) -> dict[str, np.ndarray]:
+    """Images that are stored in the table itself."""
     starts = _group_starts(path, version := path.stat().st_ctime_ns)
     group = int(starts.searchsorted(row, side="right")) - 1
     cells = _read_group(path, keys, group, version)

@@ -129,7 +129,7 @@ class RoboTwin(SimulatedBenchmark):
         }
         most = 2 if installation.planner == STOCK_PLANNER else 16  # cuRobo's fill a GPU
         return SimulatorSpec(
-            HERE / "sim", options, installation.python, workers=most, patience=installation.patience
+            HERE / "sim", options, installation.python, workers=most, timeout=installation.timeout
         )
 
     def identify(self, installation: Installation) -> dict[str, str]:
@@ -169,7 +169,7 @@ def _contents(folder: Path) -> tuple[str, str]:
 def _episode(
     split: str, task: str, kind: str, index: int, seed: int, scene: dict[str, Any]
 ) -> Episode:
-    # In the Full setting a task is played in both kinds of scene, and each counts as a task.
+    # In the Full setting a task is tested in both kinds of scene, and each counts as a task.
     both = split == "in_distribution" and kind == RANDOMISED
     return Episode(
         split=split,

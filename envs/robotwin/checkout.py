@@ -10,7 +10,7 @@ from octap.errors import OctapError, require
 
 KINEMATIC = "kinematic-1"  # raised whenever a change to that planner could move a score
 CODE = ("envs/*.py", "envs/camera/*.py", "envs/robot/*.py", "envs/utils/*.py")
-WORDINGS = ("description/utils/generate_episode_instructions.py", "description/*/**/*.json")
+PARAPHRASES = ("description/utils/generate_episode_instructions.py", "description/*/**/*.json")
 NAMING = ("planner", "code", "assets")  # commits with the same code are one simulator
 ASSETS = ("embodiments/aloha-agilex", "objects", "background_texture")
 DESCRIPTIONS = (".json", ".urdf", ".yml")
@@ -38,7 +38,7 @@ def find_root(installation: Installation) -> Path:
 def identify(installation: Installation) -> dict[str, str]:
     """Digests stand beside the commit, which tells nothing of edits or of the asset packs."""
     root = find_root(installation)
-    code = (path for pattern in CODE + WORDINGS for path in root.glob(pattern))
+    code = (path for pattern in CODE + PARAPHRASES for path in root.glob(pattern))
     assets = (
         place / name
         for pack in ASSETS

@@ -41,14 +41,16 @@ def record(
     notes, seeds = recorded(folder), scene_seeds(recipe["seed"])
     seeds = range(notes[-1]["seed"] + 1, seeds.stop) if notes else seeds
     answers = solved(workers, "demonstrate", scene | {"stride": recipe["stride"]}, seeds)
-    for seed, played in islice(answers, wanted - len(notes)):
-        note = {"seed": seed, "info": json.loads(played["info"]), RECIPE: recipe}
+    for seed, demonstration in islice(answers, wanted - len(notes)):
+        note = {"seed": seed, "info": json.loads(demonstration["info"]), RECIPE: recipe}
         with (
             naming(f"cannot write to {folder}", (OSError, RuntimeError)),
             staged(_episode(folder, len(notes))) as draft,
         ):
-            write_json(folder / f"instructions/episode{len(notes)}.json", played["instructions"])
-            _write(draft, played["columns"], note)
+            write_json(
+                folder / f"instructions/episode{len(notes)}.json", demonstration["instructions"]
+            )
+            _write(draft, demonstration["columns"], note)
         notes.append(note)
         yield
     require(

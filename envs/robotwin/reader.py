@@ -91,8 +91,8 @@ class RoboTwinDemonstrations(Demonstrations):
             for camera, stream in _streams(file).items():
                 found = len(stream)
                 require(found == frames, f"{camera} has {found} frames for {frames} rows")
-            wordings = self._wordings(file, episode)
-        return Trajectory(state, actions, [wordings] * len(state))
+            paraphrases = self._paraphrases(file, episode)
+        return Trajectory(state, actions, [paraphrases] * len(state))
 
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
         with naming(f"frame {frame} of {self.where(episode)}", FAULTS), self._open(episode) as file:
@@ -102,7 +102,7 @@ class RoboTwinDemonstrations(Demonstrations):
     def _open(self, episode: int) -> Any:
         return h5py.File(self.episodes[episode], "r", locking=False)  # the disk may be read-only
 
-    def _wordings(self, file: Any, episode: int) -> tuple[str, ...]:
+    def _paraphrases(self, file: Any, episode: int) -> tuple[str, ...]:
         """Never the `unseen` ones, which are the test's."""
         if episode in self.texts:
             with naming(f"cannot read {self.texts[episode]}", FAULTS):
@@ -157,8 +157,8 @@ def _entry(file: Any, key: str) -> Any:
 def _decode(stored: Any) -> np.ndarray:
     if np.ndim(stored) == 3:
         return np.asarray(stored)
-    picture = Image.open(io.BytesIO(bytes(stored)))
+    image = Image.open(io.BytesIO(bytes(stored)))
     # RoboTwin gave OpenCV RGB where it expects BGR, so unmarked files have red and blue swapped.
-    order = "RGB" if picture.info.get("comment") == TRUE_COLOURS else "BGR"
-    pixels = (picture if picture.mode == "RGB" else picture.convert("RGB")).tobytes("raw", order)
-    return np.frombuffer(pixels, np.uint8).reshape(picture.height, picture.width, 3)
+    order = "RGB" if image.info.get("comment") == TRUE_COLOURS else "BGR"
+    pixels = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", order)
+    return np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 3)

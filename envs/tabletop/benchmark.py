@@ -96,8 +96,8 @@ class Tabletop(SimulatedBenchmark):
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         folder = Path(__file__).with_name("sim")
         options = {"image_size": embodiment["image_size"][0]}
-        python, patience = installation.python, installation.patience
-        return SimulatorSpec(folder, options, python, quick=True, patience=patience, egl=True)
+        python, timeout = installation.python, installation.timeout
+        return SimulatorSpec(folder, options, python, deterministic=True, timeout=timeout, egl=True)
 
 
 def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:

@@ -37,9 +37,9 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
             "image_size must be a whole number from 16 to 4096",
         )
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)
-        picture = spaces.Box(0, 255, (image_size, image_size, 3), np.uint8)
+        image = spaces.Box(0, 255, (image_size, image_size, 3), np.uint8)
         self.observation_space = spaces.Dict(
-            images=spaces.Dict(front=picture),
+            images=spaces.Dict(front=image),
             state=spaces.Box(-2, 2, (4,), np.float32),
             instruction=spaces.Text(64, charset=ascii_lowercase + " "),
         )
@@ -47,7 +47,7 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
         self._simulator = benchmark.simulator(benchmark.embodiment(image_size), Installation())
         self._worker: Worker | None = None
         self._episode: Episode | None = None
-        self._picture: np.ndarray | None = None
+        self._image: np.ndarray | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -81,7 +81,7 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
         return self._observe(status, episode), float(success), terminated, truncated, info
 
     def render(self) -> Any:
-        return None if self.render_mode is None or self._picture is None else self._picture.copy()
+        return None if self.render_mode is None or self._image is None else self._image.copy()
 
     def close(self) -> None:
         if self._worker:
@@ -98,5 +98,5 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
 
     def _observe(self, status: dict[str, Any], episode: Episode) -> Observation:
         observation: Observation = status["observation"]
-        self._picture = observation["images"]["front"].copy()
+        self._image = observation["images"]["front"].copy()
         return observation | {"instruction": episode.instruction}

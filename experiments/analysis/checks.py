@@ -58,7 +58,7 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
     return found
 
 
-def warnings(section: Section, unlike: Differences) -> Iterator[str]:
+def _warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
     for rate in (0, 100):
@@ -89,8 +89,8 @@ def _about(row: Row) -> Iterator[str]:
     for score in scored:
         if absent := seeds - set(score.seeds):
             yield f"{row.name} has no records of seed {listing(sorted(absent))} on {score.split}."
-    if row.arm and len(seeds) > len(row.arm.runs):
-        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.arm.runs)}."
+    if row.planned and len(seeds) > len(row.planned.runs):
+        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.planned.runs)}."
     if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
         yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
     if len({digest(run.embodiment) for run in row.runs if run.embodiment}) > 1:
@@ -108,7 +108,7 @@ def _all_score(section: Section, split: str, rate: float) -> bool:
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
     """The ways in which episode lists divide the rows, each with its splits."""
     found = defaultdict(list)
-    compared = [row for row in section.rows if row.arm] or section.rows
+    compared = [row for row in section.rows if row.planned] or section.rows
     for split in section.splits:
         groups = defaultdict(list)
         for row in compared:
@@ -121,8 +121,12 @@ def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[s
 
 def _meant(a: Row, b: Row, study: Study | None) -> list[str]:
     """The keys and groups that a comparison is about."""
-    if study and a.arm and b.arm:
-        keys = [key for key in study.varies if a.arm.settings.get(key) != b.arm.settings.get(key)]
+    if study and a.planned and b.planned:
+        keys = [
+            key
+            for key in study.varies
+            if a.planned.settings.get(key) != b.planned.settings.get(key)
+        ]
     elif a.condition.backbone != b.condition.backbone:
         keys = ["backbone"]
     else:
@@ -173,17 +177,17 @@ def _spelled(row: Row) -> Facts:
 class Analysis:
     section: Section
     comparisons: list[Comparison]
-    unlike: checks.Differences
+    unlike: Differences
     warnings: list[str]
 
 
 def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
     pairs = choose_pairs(section, study, reference)
     comparisons = compare(section, pairs)
-    unlike = checks.differences(comparisons, study)
-    warnings = list(checks.warnings(section, unlike))
+    unlike = differences(comparisons, study)
+    warnings = list(_warnings(section, unlike))
     paired = {row for pair in pairs for row in pair}
-    alone = [row.name for row in section.rows if row not in paired and (row.arm or not study)]
+    alone = [row.name for row in section.rows if row not in paired and (row.planned or not study)]
     if reference is not None and alone:
         warnings.append(f"With reference={reference}, nothing is compared with {listing(alone)}.")
     caveat = scope.caveat(section.rows)

@@ -1,4 +1,4 @@
-"""Which gaps between conditions are real, and which are within noise."""
+"""Which gaps between conditions are significant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,21 +26,21 @@ class Comparison:
     untested: str = ""  # why there is no verdict
 
     @property
-    def real(self) -> bool:
+    def significant(self) -> bool:
         return self.p_holm is not None and self.p_holm < LEVEL
 
     @property
     def verdict(self) -> str:
         if self.untested:
             return f"no verdict: {self.untested}"
-        return "real" if self.real else "within noise"
+        return "significant" if self.significant else "not significant"
 
 
 def choose_pairs(section: Section, study: Study | None, reference: str | None) -> list[Pair]:
-    rows = [row for row in section.rows if row.arm or not study]
+    rows = [row for row in section.rows if row.planned or not study]
     if reference is not None:
         references = [row for row in rows if row.condition.backbone == reference]
-        if not references:  # it is one of a study's arms, or of another benchmark
+        if not references:  # it is one of a study's conditions, or of another benchmark
             return [(a, b) for a in rows for b in rows if b.name == reference and a is not b]
         return [
             (row, other)

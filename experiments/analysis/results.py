@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from experiments.analysis.conditions import Condition, plain
-from experiments.analysis.score_table import Ledger, held_out_scores
+from experiments.analysis.score_table import ScoreTable, held_out_scores
 from experiments.analysis.scores import Score
-from experiments.analysis.videos import Reel
+from experiments.analysis.videos import VideoIndex
 from experiments.runs.records import HELD_OUT, find_records, stream_records
 from experiments.runs.run import Run, find_runs
 from experiments.runs.study import Study, read_study
@@ -23,20 +23,20 @@ class Results:
     successes: list[Score]
     errors: list[Score]  # on held-out episodes
     runs: dict[Path, Run]
-    reel: Reel
+    videos: VideoIndex
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
-        study, ledger, reel = read_study(folder), Ledger(), Reel()
+        study, table, videos = read_study(folder), ScoreTable(), VideoIndex()
         for file in find_records(folder):
-            ledger.add(reel.watch(stream_records(file), file), file)
-        successes, errors = ledger.scores(), held_out_scores(find_files(folder, HELD_OUT))
+            table.add(videos.watch(stream_records(file), file), file)
+        successes, errors = table.scores(), held_out_scores(find_files(folder, HELD_OUT))
         require(
             successes or errors or study,
             f"there are no episode records under {folder}; `octap eval` writes them",
         )
         runs = {place: Run.read(place) for place in find_runs(folder)}
-        return cls(folder, study, successes, errors, runs, reel)
+        return cls(folder, study, successes, errors, runs, videos)
 
     def name(self, run: Path) -> str:
         return (

@@ -11,8 +11,8 @@ from experiments.analysis.sections import Row
 from experiments.runs.records import CHANGE_THE_TEST
 from octap.console import counted
 
-PLAYED = "played with "
-STAND_INS = "+stand-ins"  # ends the version of a simulator that lacks its real assets
+EVALUATED = "evaluated with "
+PLACEHOLDERS = "+stand-ins"  # ends the version of a simulator that lacks its real assets
 
 
 def departures(row: Row, split: str) -> Iterator[str]:
@@ -20,11 +20,11 @@ def departures(row: Row, split: str) -> Iterator[str]:
     for key, usual in CHANGE_THE_TEST.items():
         value = score.origin.changed.get(key) or settings.get(f"eval.{key}", usual)
         if value != usual:
-            yield f"{PLAYED}eval.{key}={value}"
+            yield f"{EVALUATED}eval.{key}={value}"
     if planner := settings.get("data.planner"):
         yield f"trained on demonstrations of the planner {planner}"
-    if any(value.endswith(STAND_INS) for each in score.origin.facts.values() for value in each):
-        yield "played among stand-in assets"
+    if any(value.endswith(PLACEHOLDERS) for each in score.origin.facts.values() for value in each):
+        yield "evaluated among placeholder assets"
     kind = BENCHMARKS.get(row.condition.benchmark)
     if not (kind and issubclass(kind, SimulatedBenchmark) and split in kind.splits):
         return
@@ -51,7 +51,7 @@ def caveat(rows: Iterable[Row]) -> str:
     for text, some in found.items():
         if some.keys() == everyone:
             said.append(text)
-        elif names := [row.name for row in some if text.removeprefix(PLAYED) not in row.name]:
+        elif names := [row.name for row in some if text.removeprefix(EVALUATED) not in row.name]:
             said.append(f"{listing(names, between=' and ')} {text}")  # names may hold commas
     return f"Not the whole benchmark: {'; '.join(said)}." if said else ""
 

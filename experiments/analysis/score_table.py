@@ -39,7 +39,7 @@ class Tally:
         return [len(episodes) for tasks in self.outcomes.values() for episodes in tasks.values()]
 
 
-class Ledger:
+class ScoreTable:
     """Keeps an outcome for each episode, and nothing else of its record."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Ledger:
                 tally.planned = max(tally.planned, record.get("planned") or 0)
                 tasks = tally.outcomes.setdefault(record["seed"], defaultdict(dict))
             episodes, number = tasks[plain(record["task"])], record["episode"]
-            if error:  # another attempt may have played it
+            if error:  # another attempt may have finished it
                 episodes.setdefault(number, None)
             elif episodes.get(number) is None:
                 episodes[number] = bool(record["success"])
@@ -79,9 +79,9 @@ class Ledger:
 
 
 def summarise(records: Iterable[Record]) -> list[Score]:
-    ledger = Ledger()
-    ledger.add(records)
-    return ledger.scores()
+    table = ScoreTable()
+    table.add(records)
+    return table.scores()
 
 
 def _expected(
@@ -108,7 +108,7 @@ def _expected(
 def _score(condition: Condition, split: str, tally: Tally, expected: Episodes) -> Score:
     seeds = sorted(tally.outcomes)
     runs = [tally.outcomes[seed] for seed in seeds]
-    played = sum(o is not None for run in runs for task in run.values() for o in task.values())
+    finished = sum(o is not None for run in runs for task in run.values() for o in task.values())
     wanted = Counter(task for task, _ in expected)
     missing = [
         f"seed {seed} {lack}"
@@ -116,7 +116,7 @@ def _score(condition: Condition, split: str, tally: Tally, expected: Episodes) -
         if (lack := _lack(run, wanted, tally.planned))
     ]
     if missing:
-        return Score(condition, split, seeds, played, missing=missing, origin=tally.origin)
+        return Score(condition, split, seeds, finished, missing=missing, origin=tally.origin)
     # Tasks weigh the same, and so do seeds.
     rates = {
         task: [100 * sum(map(bool, run[task].values())) / wanted[task] for run in runs]
@@ -128,7 +128,7 @@ def _score(condition: Condition, split: str, tally: Tally, expected: Episodes) -
         condition,
         split,
         seeds,
-        played,
+        finished,
         Sample(means, trials),
         parts={task: sum(each) / len(each) for task, each in rates.items()},
         episode_list=(tally.origin.shared["protocol"], expected),

@@ -70,7 +70,7 @@ class Score:
     sample: Sample | None = None  # None while episodes are missing: the first are not typical
     missing: Sequence[str] = ()
     parts: Mapping[str, float] = field(default_factory=dict)  # by task, or action dimension
-    episode_list: Hashable = None  # equal where the same episodes were played
+    episode_list: Hashable = None  # equal where the same episodes were rolled out
     origin: Origin = field(default_factory=Origin)
 
     @cached_property

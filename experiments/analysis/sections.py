@@ -13,7 +13,7 @@ from experiments.analysis.scores import Score
 from experiments.analysis.statistics import Estimate, paired
 from experiments.config.settings import label
 from experiments.runs.run import Run
-from experiments.runs.study import Arm
+from experiments.runs.study import PlannedCondition
 
 
 @dataclass(eq=False)
@@ -22,12 +22,12 @@ class Row:
     condition: Condition
     scores: dict[str, Score]  # by split
     runs: list[Run]
-    arm: Arm | None = None
+    planned: PlannedCondition | None = None
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those that set it apart from the defaults, or from the study's other arms."""
-        varied = self.arm.settings if self.arm else {}
+        """Those that set it apart from the defaults, or from the study's other conditions."""
+        varied = self.planned.settings if self.planned else {}
         return self.condition.settings | {key: _text(value) for key, value in varied.items()}
 
     def setting(self, key: str) -> str:
@@ -67,39 +67,43 @@ class Section:
 
 
 def arrange(results: Results) -> list[Section]:
-    arms = results.study.arms if results.study else []
+    plans = results.study.conditions if results.study else []
     kinds = {False: results.successes, True: results.errors}
     found = {(s.condition.benchmark, held_out) for held_out in kinds for s in kinds[held_out]}
-    for arm in arms:
-        if (arm.benchmark, True) not in found:
-            found.add((arm.benchmark, False))
+    for planned in plans:
+        if (planned.benchmark, True) not in found:
+            found.add((planned.benchmark, False))
     return [
-        _section(results, benchmark, held_out, kinds[held_out], arms)
+        _section(results, benchmark, held_out, kinds[held_out], plans)
         for benchmark, held_out in sorted(found)
     ]
 
 
 def _section(
-    results: Results, benchmark: str, held_out: bool, scores: Sequence[Score], arms: Sequence[Arm]
+    results: Results,
+    benchmark: str,
+    held_out: bool,
+    scores: Sequence[Score],
+    plans: Sequence[PlannedCondition],
 ) -> Section:
     found: dict[Condition, dict[str, Score]] = {}
     for score in scores:
         if score.condition.benchmark == benchmark:
             found.setdefault(score.condition, {})[score.split] = score
-    arms = [arm for arm in arms if arm.benchmark == benchmark]
-    rows = [_arm_row(results, arm, found) for arm in arms]
+    plans = [planned for planned in plans if planned.benchmark == benchmark]
+    rows = [_planned_row(results, planned, found) for planned in plans]
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
     for row in rows:
-        if taken[row.name] > 1 and not row.arm:
+        if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
     return Section(benchmark, held_out, rows)
 
 
-def _name(condition: Condition, arms: Sequence[Row], everyone: Sequence[Condition]) -> str:
-    """An arm's name or the backbone's, with the settings that tell this condition apart."""
-    for row in arms:
+def _name(condition: Condition, plans: Sequence[Row], everyone: Sequence[Condition]) -> str:
+    """A study's name for it or the backbone's, with the settings that tell this condition apart."""
+    for row in plans:
         if row.condition.trained == condition.trained:
             own = dict(condition.evaluation.items() - row.condition.evaluation.items())
             return f"{row.name} ({label(own or condition.evaluation) or 'default evaluation'})"
@@ -112,37 +116,43 @@ def _name(condition: Condition, arms: Sequence[Row], everyone: Sequence[Conditio
     return f"{condition.backbone} ({', '.join(words)})" if words else condition.backbone
 
 
-def _arm_row(results: Results, arm: Arm, found: dict[Condition, dict[str, Score]]) -> Row:
-    places = {run: results.folder / run for run in arm.runs}
+def _planned_row(
+    results: Results, planned: PlannedCondition, found: dict[Condition, dict[str, Score]]
+) -> Row:
+    places = {run: results.folder / run for run in planned.runs}
     resolved = {place.resolve() for place in places.values()}
     runs = [run for place, run in results.runs.items() if place.resolve() in resolved]
     held = {run: results.scores_in(place) for run, place in places.items()}
     counts = Counter(score.condition for scores in held.values() for score in scores)
-    defaults = _eval_defaults(arm.benchmark, runs)
-    candidates = [c for c in sorted(counts) if c in found and _evaluates(c, arm, defaults)]
+    defaults = _eval_defaults(planned.benchmark, runs)
+    candidates = [c for c in sorted(counts) if c in found and _evaluates(c, planned, defaults)]
     if candidates:
         condition = max(candidates, key=lambda c: (counts[c], -len(c.evaluation)))
     else:
-        varied = dict(arm.settings)
-        planned = Condition(arm.benchmark, str(varied.pop("backbone", arm.name)), label(varied))
-        condition = trained(runs[0]) if runs else planned
+        varied = dict(planned.settings)
+        unrun = Condition(
+            planned.benchmark, str(varied.pop("backbone", planned.name)), label(varied)
+        )
+        condition = trained(runs[0]) if runs else unrun
     scores = dict(found[condition]) if candidates else {}
-    for split in _planned_splits(arm, condition, runs, found):
+    for split in _planned_splits(planned, condition, runs, found):
         score = scores.get(split) or Score(condition, split)
-        absent = [run for run in arm.runs if not any(each is score for each in held[run])]
+        absent = [run for run in planned.runs if not any(each is score for each in held[run])]
         lacks = [f"no records from the run {run}" for run in absent]
-        if not lacks and len(score.seeds) < len(arm.runs):
-            lacks = [f"{len(arm.runs)} runs were planned, but they hold {len(score.seeds)} seeds"]
+        if not lacks and len(score.seeds) < len(planned.runs):
+            lacks = [
+                f"{len(planned.runs)} runs were planned, but they hold {len(score.seeds)} seeds"
+            ]
         if lacks:
             score = replace(score, sample=None, parts={}, missing=[*score.missing, *lacks])
         scores[split] = score
-    return Row(arm.name, condition, scores, runs, arm)
+    return Row(planned.name, condition, scores, runs, planned)
 
 
-def _evaluates(condition: Condition, arm: Arm, defaults: dict[str, Any]) -> bool:
-    """Whether this can be the arm's own evaluation, and not a control or another arm's."""
-    varied = {key: value for key, value in arm.settings.items() if key.startswith("eval.")}
-    wanted = varied | arm.evaluation
+def _evaluates(condition: Condition, planned: PlannedCondition, defaults: dict[str, Any]) -> bool:
+    """Whether this can be the planned evaluation, and not a control or another condition's."""
+    varied = {key: value for key, value in planned.settings.items() if key.startswith("eval.")}
+    wanted = varied | planned.evaluation
     keys = {*condition.evaluation, *wanted}
 
     def spelling(settings: dict[str, Any], key: str) -> list[str]:
@@ -163,15 +173,18 @@ def _eval_defaults(benchmark: str, runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _planned_splits(
-    arm: Arm, condition: Condition, runs: Sequence[Run], found: dict[Condition, dict[str, Score]]
+    planned: PlannedCondition,
+    condition: Condition,
+    runs: Sequence[Run],
+    found: dict[Condition, dict[str, Score]],
 ) -> list[str]:
-    if arm.splits is not None:
-        return arm.splits
+    if planned.splits is not None:
+        return planned.splits
     own = list(found.get(condition, ()))
     if own and any(under(key, "eval.tasks") for key in condition.evaluation):
         return own  # some splits have none of the chosen tasks
     seen = [split for scores in found.values() for split in scores]
-    splits = getattr(BENCHMARKS.get(arm.benchmark), "splits", seen or ["held_out"])
+    splits = getattr(BENCHMARKS.get(planned.benchmark), "splits", seen or ["held_out"])
     # A run that saw randomised scenes is refused clean2random.
     refused = any(run.randomised for run in runs) or (not runs and "clean2random" not in seen)
     return list(dict.fromkeys([*own, *(s for s in splits if s != "clean2random" or not refused)]))

@@ -41,7 +41,7 @@ class Sample:
 
     @property
     def seed_variance(self) -> float:
-        """Of the mean, from the spread between the seeds."""
+        """Of the mean, from the variance between the seeds."""
         count, mean = len(self.values), self.mean
         return sum((value - mean) ** 2 for value in self.values) / (count * max(count - 1, 1))
 
@@ -77,7 +77,7 @@ def wilson(rate: float, count: float) -> tuple[float, float]:
 
 
 def welch(a: Sample, b: Sample) -> tuple[Estimate, float] | None:
-    """`a` less `b` and its two-sided p-value, or None where the seeds show no spread to go by.
+    """`a` less `b` and its two-sided p-value, or None where the seeds show no variance to go by.
 
     Seeds that agree exactly owe that to chance, so they are given their episodes' variance, and
     the test the degrees of freedom of the smaller side alone.
@@ -119,7 +119,7 @@ def detectable_gap(seeds: int, comparisons: int) -> float:
     """
     if seeds < 2:
         return inf
-    # With equal spreads, three things are independent: the noise in the gap, the sum of the two
+    # With equal variances, three things are independent: the noise in the gap, the sum of the two
     # sample variances, and the first one's share of it, which alone sets the degrees of freedom.
     quantiles, free = (np.arange(400) + 0.5) / 400, seeds - 1
     share = betaincinv(free / 2, free / 2, quantiles[2::5, None])

@@ -27,12 +27,12 @@ class Clip:
         shutil.copyfile(self.video, report / self.address)
 
 
-class Reel:
+class VideoIndex:
     def __init__(self) -> None:
         self.found: dict[tuple[Condition, str, bool], dict[str, Clip]] = defaultdict(dict)
 
     def watch(self, records: Iterable[Record], file: Path) -> Iterator[Record]:
-        """Passes the records on, and keeps the first filmed ones."""
+        """Passes the records on, and keeps the first recorded ones."""
         folder = file.parent.resolve()
         for record in records:
             if record.get("video") and not record.get("error"):

@@ -35,7 +35,7 @@ from policy.embodiments.gr1 import ROWS, SIDE
 FPS, VIEW = 20, "ego_view"
 PASSES = 40_000 * 1280 / 5.8e6  # that one of the paper's runs makes over GR1's frames
 
-type Loaded = tuple[Tensor, Tensor, Tensor, Tensor]  # images, state, actions, and which are real
+type Loaded = tuple[Tensor, Tensor, Tensor, Tensor]  # images, state, actions, and which are valid
 
 
 def loader(command: BenchCommand) -> Measured:
@@ -122,7 +122,7 @@ def write_gr1_like(root: Path, episodes: int, frames: int) -> None:
     """Things that move over a still table, in H.264 with key frames up to 250 apart."""
     rng, names = np.random.default_rng(0), [f"joint_{i}" for i in range(WIDTH)]
     recordings = [
-        Recording({VIEW: _film(rng, frames)}, state, actions, "pick up the pear")
+        Recording({VIEW: _video(rng, frames)}, state, actions, "pick up the pear")
         for state, actions in rng.standard_normal((episodes, 2, frames, WIDTH), np.float32)
     ]
     described = {"cameras": [VIEW], "image_size": [SIDE, SIDE]}
@@ -131,18 +131,18 @@ def write_gr1_like(root: Path, episodes: int, frames: int) -> None:
     write_video(video, np.concatenate([r.images[VIEW] for r in recordings]), FPS, lossless=False)
 
 
-def _film(rng: np.random.Generator, frames: int) -> np.ndarray:
+def _video(rng: np.random.Generator, frames: int) -> np.ndarray:
     def texture(side: int) -> np.ndarray:
         cells = rng.integers(0, 256, (side // 6, side // 6, 3), np.uint8)
         return np.asarray(Image.fromarray(cells).resize((side, side)))
 
-    film, thing = np.repeat(texture(SIDE)[None], frames, axis=0), texture(48)
+    video, thing = np.repeat(texture(SIDE)[None], frames, axis=0), texture(48)
     for phase in rng.uniform(0, 7, (3, 2)):
         path = (104 + 80 * np.sin(np.arange(frames)[:, None] / 30 + phase)).astype(int)
-        for picture, (top, left) in zip(film, path, strict=True):
-            picture[top : top + len(thing), left : left + len(thing)] = thing
-    film[:, : ROWS.start] = film[:, ROWS.stop :] = 0
-    return film
+        for image, (top, left) in zip(video, path, strict=True):
+            image[top : top + len(thing), left : left + len(thing)] = thing
+    video[:, : ROWS.start] = video[:, ROWS.stop :] = 0
+    return video
 
 
 def _backends(root: Path) -> list[str]:

@@ -52,7 +52,7 @@ def _on_gpu(command: BenchCommand, room: float) -> Iterator[Contest]:
 
 
 BATCH = 8
-LENGTH, WIDTH = 80, 2560  # Qwen3-VL-4B's taps for a 224×224 picture and an instruction
+LENGTH, WIDTH = 80, 2560  # Qwen3-VL-4B's taps for a 224×224 image and an instruction
 
 
 def head_sample(command: BenchCommand) -> Measured:

@@ -18,7 +18,7 @@ from envs.workers import Worker, start_workers
 from experiments.config.commands import BenchCommand
 from experiments.config.options import Options
 from experiments.config.sections import CollectConfig
-from experiments.evaluation.rollouts import Rollout, play, simulators
+from experiments.evaluation.rollouts import Rollout, roll_out, simulators
 from experiments.runtime.timing import Measured, race
 from octap.errors import require
 from policy.embodiments import build_embodiment
@@ -44,32 +44,32 @@ def eval_tabletop(command: BenchCommand) -> Measured:
             episodes = [replace(episode, step_limit=12) for episode in episodes]
 
         # One at a time, since a larger batch rounds the policy's actions differently.
-        [expected], [found] = (_play(policy, w[:1], episodes[:1]) for w in (stock, workers))
+        [expected], [found] = (_roll_out(policy, w[:1], episodes[:1]) for w in (stock, workers))
         require(
             np.array_equal(expected.frames, found.frames)
             and np.array_equal(expected.chunks, found.chunks)
             and expected.status == found.status,
-            "robosuite's loop played another episode",
+            "robosuite's loop gave another episode",
         )
-        _play(policy, workers, episodes[: len(workers)])
+        _roll_out(policy, workers, episodes[: len(workers)])
         theirs, own = race(
             1 if command.quick else 3,
-            lambda: _play(policy, stock, episodes),
-            lambda: _play(policy, workers, episodes),
+            lambda: _roll_out(policy, stock, episodes),
+            lambda: _roll_out(policy, workers, episodes),
         )
     note = f"dinov2_small's shape, policy=small; simulators: {len(workers)}"
     return Measured(60 * count / theirs, 60 * count / own, "episodes/min", note)
 
 
-def _play(policy: Policy, workers: list[Worker], episodes: Sequence[Episode]) -> list[Rollout]:
-    rollouts = list(play(policy, workers, episodes, "none"))
+def _roll_out(policy: Policy, workers: list[Worker], episodes: Sequence[Episode]) -> list[Rollout]:
+    rollouts = list(roll_out(policy, workers, episodes, "none"))
     for rollout in rollouts:
         require(not rollout.error, str(rollout.error))
     return rollouts
 
 
 def _save_untrained(folder: Path, benchmark: Tabletop, tiny: bool) -> None:
-    """The demo's policy with random weights, so nothing is downloaded. It plays to the limit."""
+    """The demo's policy with random weights, so nothing is downloaded. It runs to the limit."""
     vision, text, width = folder / "vision", folder / "text", 12 if tiny else 384
     size: dict[str, Any] = {"hidden_size": width, "num_attention_heads": 6}
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] red blue".split()

@@ -21,12 +21,12 @@ from policy.embodiments.direct import Direct
 from policy.policy import Batch, Policy
 
 SIZE = 112
-PICTURES = (
+IMAGES = (
     np.random.default_rng(0).integers(0, 256, (3, 7, 7, 3), np.uint8).repeat(16, 1).repeat(16, 2)
 )
 SHORT, OTHER, LONG = "lift the red cube", "lift the blue ball", "put the green cylinder in the bowl"
 EMBODIMENT = Direct(["camera"], [SIZE, SIZE], ["position"], ["x", "y"])
-OBSERVATION = {"images": {"camera": PICTURES[0]}, "state": [0.5], "instruction": SHORT}
+OBSERVATION = {"images": {"camera": IMAGES[0]}, "state": [0.5], "instruction": SHORT}
 
 
 class Conformance:
@@ -144,7 +144,7 @@ class Conformance:
     @cached_property
     def _batch(self) -> Batch:
         horizon, device = self.policy.head.config.horizon, self.policy.device
-        inputs = self.backbone.prepare(PICTURES[:2, None], [SHORT, LONG])
+        inputs = self.backbone.prepare(IMAGES[:2, None], [SHORT, LONG])
         shapes = ((2, 1), (2, horizon, 2), (2, 1, horizon, 2))
         state, actions, noise = (torch.randn(shape, device=device) for shape in shapes)
         valid, time = torch.ones(2, horizon, device=device), torch.rand(2, 1, device=device)
@@ -153,7 +153,7 @@ class Conformance:
 
     @torch.no_grad()
     def taps(self, views: Sequence[Sequence[int]], instructions: Sequence[str]) -> Taps:
-        inputs = self.backbone.prepare(PICTURES[np.array(views)], instructions)
+        inputs = self.backbone.prepare(IMAGES[np.array(views)], instructions)
         with self.policy.autocast():
             taps: Taps = self.backbone({k: x.to(self.policy.device) for k, x in inputs.items()})
         return taps

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from backbones import hardware
-from backbones.base import Answer, Speaker
+from backbones.base import Answer, GenerativeBackbone
 from backbones.config import BackboneConfig
-from backbones.registry import build_speaker, family
+from backbones.registry import build_generative, family
 from envs.benchmark import Installation, SimulatedBenchmark
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
@@ -29,7 +29,7 @@ from octap.errors import OctapError, chosen, require
 from policy.embodiments import build_embodiment
 
 QUESTION = "What color is the square? Answer in one word."
-RENDER_NOISE = 3  # grey levels by which two ray-traced pictures of one scene may differ on average
+RENDER_NOISE = 3  # grey levels by which two ray-traced images of one scene may differ on average
 
 
 def doctor(command: DoctorCommand, files: GroupFiles) -> None:
@@ -41,31 +41,29 @@ def doctor(command: DoctorCommand, files: GroupFiles) -> None:
     if command.backbone:
         loads = len(rows)
         rows += _backbone_rows(command, command.backbone, device, dtype)
-        speaks = issubclass(family(command.backbone.family), Speaker)
+        speaks = issubclass(family(command.backbone.family), GenerativeBackbone)
         if rows[loads]["ok"] and speaks and command.backbone.init == "pretrained":
             config, card = command.backbone, files.card(command.backbone.name)
-            rows.append(
-                _check("answers about a picture", lambda: _ask(config, card, device, dtype))
-            )
+            rows.append(_check("answers about an image", lambda: _ask(config, card, device, dtype)))
     print_table(rows, command.format)
     failed = [row["check"] for row in rows if not row["ok"]]
     require(not failed, f"failed: {'; '.join(failed)}")
 
 
 def judge(ask: Callable[[np.ndarray, str], Answer], card: dict[str, Any]) -> str:
-    """Asks about two pictures with opposite answers, which a wrong weight mapping cannot fake."""
+    """Asks about two images with opposite answers, which a wrong weight mapping cannot fake."""
     said = []
     for first in (True, False):
-        picture = np.full((224, 224, 3), 255, np.uint8)
+        image = np.full((224, 224, 3), 255, np.uint8)
         if "pointing" in card:  # a grounder may answer any question in coordinates
             left = 20 if first else 140
-            picture[80:144, left : left + 64] = (220, 0, 0)
-            text = ask(picture, card["pointing"]).text
+            image[80:144, left : left + 64] = (220, 0, 0)
+            text = ask(image, card["pointing"]).text
             found = re.search(r"<(\d+)>", text)
             right = bool(found and left - 10 <= int(found[1]) * 0.224 <= left + 64)
         else:
-            picture[48:176, 48:176] = (220, 0, 0) if first else (0, 0, 220)
-            text = ask(picture, card.get("question", QUESTION)).text
+            image[48:176, 48:176] = (220, 0, 0) if first else (0, 0, 220)
+            text = ask(image, card.get("question", QUESTION)).text
             right = set(re.findall(r"\b(red|blue)\b", text.lower())) == {"red" if first else "blue"}
         require(
             right, f"it gave the wrong answer {text!r}; the weights may be damaged or misplaced"
@@ -118,12 +116,12 @@ def _simulate(benchmark: SimulatedBenchmark, installed: Installation, task: str)
             solved = worker.call("demonstrate", asdict(episode))["success"]
             require(solved, "the expert failed; check the versions of mujoco and robosuite")
         facts = (worker.versions or {}) | benchmark.identify(installed)
-    pictures = [embodiment.images(seen["images"]).astype(float) for seen in (first, again)]
-    require(pictures[0].std() > 1, "the pictures are blank; check the graphics driver")
+    images = [embodiment.images(seen["images"]).astype(float) for seen in (first, again)]
+    require(images[0].std() > 1, "the images are blank; check the graphics driver")
     states = [embodiment.state(seen["state"]) for seen in (first, again)]
     require(
         np.allclose(states[0], states[1], atol=1e-3)
-        and np.abs(pictures[0] - pictures[1]).mean() < RENDER_NOISE,
+        and np.abs(images[0] - images[1]).mean() < RENDER_NOISE,
         "one seed gave two different scenes",
     )
     return f"it renders, steps, and repeats a scene ({', '.join(map(' '.join, facts.items()))})"
@@ -139,7 +137,7 @@ def _backbone_rows(
         _, _, length, width = suite.taps([[0]], [SHORT]).states.shape
         size = (
             f"{suite.backbone.depth} blocks of width {width}; {length} "
-            f"tokens for a {SIZE}-pixel picture and '{SHORT}'"
+            f"tokens for a {SIZE}-pixel image and '{SHORT}'"
         )
         say(size)  # at once, since too many tokens make the other checks slow
         suite.policy.act(OBSERVATION)
@@ -153,7 +151,7 @@ def _backbone_rows(
 def _ask(
     config: BackboneConfig, card: dict[str, Any], device: torch.device, dtype: torch.dtype
 ) -> str:
-    speaker = hardware.place(build_speaker(config), device, dtype)
+    vlm = hardware.place(build_generative(config), device, dtype)
     with torch.inference_mode(), hardware.autocast(device, dtype):
-        verdict = judge(lambda picture, question: speaker.answer(picture, question, 32), card)
+        verdict = judge(lambda image, question: vlm.answer(image, question, 32), card)
     return verdict

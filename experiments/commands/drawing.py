@@ -1,4 +1,4 @@
-"""Opens a user's picture, and draws boxes and points on it."""
+"""Opens a user's image, and draws boxes and points on it."""
 
 from itertools import cycle
 from pathlib import Path
@@ -10,18 +10,18 @@ from PIL import Image, ImageDraw, ImageOps
 COLOURS = ("#e6194b", "#1a7f37", "#4363d8", "#d9700a", "#911eb4", "#008b8b")
 
 
-def read_picture(file: Path) -> Image.Image:
+def read_image(file: Path) -> Image.Image:
     """As a viewer shows it: upright, in 8 bits, and on white where it is transparent."""
     with Image.open(file) as stored:
-        picture = ImageOps.exif_transpose(stored)
-    if picture.mode.startswith("I;16"):  # Pillow would clip it to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    white = Image.new("RGBA", picture.size, "white")
-    return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+        image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16"):  # Pillow would clip it to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
-def draw(picture: Image.Image, entries: list[dict[str, Any]]) -> Image.Image:
-    pen, stroke = ImageDraw.Draw(picture), max(2, min(picture.size) // 200)
+def draw(image: Image.Image, entries: list[dict[str, Any]]) -> Image.Image:
+    pen, stroke = ImageDraw.Draw(image), max(2, min(image.size) // 200)
     for entry, colour in zip(entries, cycle(COLOURS)):
         for shape in entry["pixels"]:
             if len(shape) == 4:
@@ -37,4 +37,4 @@ def draw(picture: Image.Image, entries: list[dict[str, Any]]) -> Image.Image:
                 stroke_width=stroke // 2,
                 stroke_fill=colour,
             )
-    return picture
+    return image

@@ -87,7 +87,7 @@ class Subject:
     def chunk(self) -> Finding:
         """From a raw observation to raw actions, with the weights as a loaded policy has them."""
         self._ready([], self.dtype)
-        first, *later = (self._act(picture) for picture in (0, 1, 1, 0))
+        first, *later = (self._act(seed) for seed in (0, 1, 1, 0))
         [time] = race(20 if self.on_gpu else 1, self._act)
         graphs = list(self.policy.replays.graphs.values()) if self.policy.replays else []
         figures = {"ms": round(1000 * time, 1), "graphs": sum(map(bool, graphs))}
@@ -164,8 +164,8 @@ class Subject:
         command = replace(self.command, train=replace(train, **changes))
         return make_batches(command, self.policy, self.data, self.samples, None, Ranks())
 
-    def _act(self, picture: int = 0) -> Tensor:
-        image = np.random.default_rng(picture).integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
+    def _act(self, seed: int = 0) -> Tensor:
+        image = np.random.default_rng(seed).integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
         state = np.zeros(self.samples.embodiment.widths[0])
         seen = {"images": {"camera": image}, "state": state, "instruction": INSTRUCTIONS[1]}
         return torch.from_numpy(self.policy.act(seen, rng=0))

@@ -12,15 +12,15 @@ from PIL import Image
 
 from backbones import grounding, hardware
 from backbones.base import Answer
-from backbones.registry import build_speaker
-from experiments.commands.drawing import draw, read_picture
+from backbones.registry import build_generative
+from experiments.commands.drawing import draw, read_image
 from experiments.config.commands import GroundCommand
 from experiments.runtime.digests import digest
 from octap.console import print_table, progress, say
 from octap.errors import require
 from octap.formats import staged, write_json
 
-PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+IMAGES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
 def ground(command: GroundCommand) -> None:
@@ -29,32 +29,32 @@ def ground(command: GroundCommand) -> None:
         command.backbone.family == "groundingpi", "only the groundingpi family speaks this protocol"
     )
     require(source.exists(), f"there is no file or folder {source}")
-    require(source.resolve() != out.resolve(), "out= must not be the folder of pictures itself")
+    require(source.resolve() != out.resolve(), "out= must not be the folder of images itself")
     files = [source]
     if source.is_dir():
-        files = sorted(file for file in source.glob("[!.]*") if file.suffix.lower() in PICTURES)
-    require(files, f"{source} holds no pictures")
+        files = sorted(file for file in source.glob("[!.]*") if file.suffix.lower() in IMAGES)
+    require(files, f"{source} holds no images")
     question = grounding.prompt(command.task, _labels(command))
     device = hardware.pick_device(command.device)
     dtype = hardware.pick_dtype(command.precision, device)
     out.mkdir(parents=True, exist_ok=True)
-    speaker = hardware.place(build_speaker(command.backbone), device, dtype)
+    vlm = hardware.place(build_generative(command.backbone), device, dtype)
 
-    def ask(picture: np.ndarray) -> Answer:
+    def ask(image: np.ndarray) -> Answer:
         with torch.inference_mode(), hardware.autocast(device, dtype):
-            answer = speaker.answer(picture, question, command.max_tokens)
+            answer = vlm.answer(image, question, command.max_tokens)
         return answer
 
     results = []
     with progress("Grounding", len(files)) as bar:
         for file in bar.track(files):
             # Another question, model or folder gives another name, so earlier answers stay.
-            asked = [question, asdict(speaker.config), command.max_tokens, str(file.resolve())]
+            asked = [question, asdict(vlm.config), command.max_tokens, str(file.resolve())]
             name = f"{file.name}.{digest(asked)[:6]}"
             (out / f"{name}.png").unlink(missing_ok=True)
             result: dict[str, Any] = {
                 "image": str(file),
-                "model": asdict(speaker.config.model),
+                "model": asdict(vlm.config.model),
                 "prompt": question,
                 "raw": None,
                 "entries": [],
@@ -65,7 +65,7 @@ def ground(command: GroundCommand) -> None:
     print_table(results if command.format == "json" else list(map(_brief, results)), command.format)
     say(f"Drawings and answers are in {out}")
     failed = sum(result["error"] is not None for result in results)
-    require(not failed, f"{failed} of {len(files)} pictures got no valid answer")
+    require(not failed, f"{failed} of {len(files)} images got no valid answer")
 
 
 def _labels(command: GroundCommand) -> list[str]:
@@ -78,10 +78,10 @@ def _ground_one(
     file: Path, task: str, ask: Callable[[np.ndarray], Answer], drawing: Path
 ) -> dict[str, Any]:
     try:
-        picture = read_picture(file)
+        image = read_image(file)
     except (OSError, Image.DecompressionBombError) as error:
-        return {"error": f"cannot read the picture: {error}"}
-    raw, finished = ask(np.array(picture))
+        return {"error": f"cannot read the image: {error}"}
+    raw, finished = ask(np.array(image))
     if not finished:  # its first entries may parse, but they are not the whole answer
         return {"raw": raw, "error": "the answer was cut off; raise max_tokens"}
     try:
@@ -92,12 +92,12 @@ def _ground_one(
         {
             "label": label,
             "tokens": shapes,
-            "pixels": [grounding.to_pixels(s, *picture.size) for s in shapes],
+            "pixels": [grounding.to_pixels(s, *image.size) for s in shapes],
         }
         for label, shapes in parsed
     ]
     with staged(drawing) as draft:
-        draw(picture, entries).save(draft)
+        draw(image, entries).save(draft)
     return {"raw": raw, "entries": entries, "drawing": str(drawing), "error": None}
 
 

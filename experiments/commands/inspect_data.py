@@ -36,8 +36,8 @@ def inspect_data(command: InspectCommand) -> None:
     if command.dump:
         _dump(samples, int(samples.firsts[episode]) + command.frame, command)
     if command.out or not command.dump:
-        spread = np.unique(np.linspace(0, count - 1, SHOWN).astype(int))
-        shown = spread if command.episode is None else [episode]
+        evenly = np.unique(np.linspace(0, count - 1, SHOWN).astype(int))
+        shown = evenly if command.episode is None else [episode]
         with staged(sheet := Path(command.out or "runs/inspect.png")) as draft:
             draw_contact_sheet([_strip(samples, int(each)) for each in shown], draft)
         say(f"The contact sheet is at {sheet}")

@@ -262,7 +262,7 @@ COMMANDS = {
     "ground": Command(
         GroundCommand,
         "image=FILE query=TEXT",
-        "draw GroundingPI's boxes or points on a picture or a folder",
+        "draw GroundingPI's boxes or points on an image or a folder",
         ("image", "out"),
     ),
 }

@@ -150,7 +150,7 @@ class Options:
 
     def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         """The command's dataclass, and the file chosen in each group."""
-        # Composing is slow, and a study's arms repeat most of their settings.
+        # Composing is slow, and a study's conditions repeat most of their settings.
         shape = tuple((key, "" if key in AS_TYPED else value) for key, value in given.items())
         if shape not in self.composed:
             self.composed[shape] = self._compose(given)

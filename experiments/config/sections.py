@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 
 from octap.errors import require, require_known
 
-MOST_EPISODES = 100_000  # of a task; their list is made before any is played
+MOST_EPISODES = 100_000  # of a task; their list is made before any is rolled out
 MICRO_BATCH = 32  # where memory allows; a larger one is hardly faster
 CONTROLS = ("none", "blank_image", "wrong_instruction")
 

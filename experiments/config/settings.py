@@ -25,7 +25,7 @@ UNSET = {
 }
 
 
-def bearing(settings: Mapping[str, Any]) -> dict[str, Any]:
+def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in flatten(settings).items()

@@ -96,8 +96,8 @@ def _parts(
         say(f"Resuming after {len(done)} demonstrations.")
     yield from kept
     with progress("Collecting", quota.total(), len(done)) as bar:
-        played = bar.track(_successes(benchmark, quota, config, workers, done))
-        for number, group in enumerate(batched(played, EPISODES_PER_FILE), len(kept)):
+        recorded = bar.track(_successes(benchmark, quota, config, workers, done))
+        for number, group in enumerate(batched(recorded, EPISODES_PER_FILE), len(kept)):
             with staged(home / str(number)) as draft:
                 write_part(draft, [recording for _, recording in group], benchmark.fps)
                 write_lines(draft / SCENES, [{"task": t, "index": i} for (t, i), _ in group])
@@ -123,11 +123,11 @@ def _successes(
     )
     answers = call_each(workers, "demonstrate", scenes)
     while wanted.total():
-        episode, played = next(answers)
+        episode, demonstration = next(answers)
         require(
             episode["index"] < 2 * quota[episode["task"]] + 100, "the expert fails on most scenes"
         )
-        if played["success"] and wanted[episode["task"]]:
+        if demonstration["success"] and wanted[episode["task"]]:
             wanted[episode["task"]] -= 1
-            rows = played["images"], played["state"], played["actions"]
+            rows = demonstration["images"], demonstration["state"], demonstration["actions"]
             yield (episode["task"], episode["index"]), Recording(*rows, episode["instruction"])

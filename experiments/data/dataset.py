@@ -134,7 +134,7 @@ class Samples:
             files.require_untouched()
 
     def cache_frames(self, train: TrainConfig) -> None:
-        """Readies the pictures to be read in any order, where this run would repay that."""
+        """Readies the images to be read in any order, where this run would repay that."""
         self.caches = cached_frames([part[1:] for part in self.parts], self.stride, train)
 
     def steps_left(self, indices: Sequence[int]) -> np.ndarray:
@@ -146,7 +146,7 @@ class Samples:
     ) -> tuple[np.ndarray, list[str]]:
         """Images (batch, view, height, width, 3) and instructions.
 
-        `rngs` draw each sample's crop and wording. Without them, a sample is always the same.
+        `rngs` draw each sample's crop and paraphrase. Without them, a sample is always the same.
         """
         images = []
         for number, (source, episode, frame) in enumerate(self._frames(indices)):
@@ -159,14 +159,14 @@ class Samples:
     def instructions(
         self, indices: Sequence[int], rngs: Sequence[np.random.Generator] | None = None
     ) -> Iterator[str]:
-        """As `observe` gives them: no embodiment has both random crops and several wordings."""
+        """As `observe` gives them: no embodiment has both random crops and several paraphrases."""
         for number, (source, episode, frame) in enumerate(self._frames(indices)):
-            wordings = source.wordings(episode, frame)
-            turn = rngs[number].integers(len(wordings)) if rngs else frame // self.stride
-            yield wordings[turn % len(wordings)]
+            paraphrases = source.paraphrases(episode, frame)
+            turn = rngs[number].integers(len(paraphrases)) if rngs else frame // self.stride
+            yield paraphrases[turn % len(paraphrases)]
 
     def chunks(self, indices: Sequence[int], horizon: int) -> tuple[np.ndarray, ...]:
-        """States; actions (batch, step, width), the last repeated past the end; which are real."""
+        """States; actions (batch, step, width), the last repeated past the end; which are valid."""
         steps, states, actions, valid = np.arange(horizon), [], [], []
         for source, episode, frame in self._frames(indices):
             rows = source.rows(episode, frame, horizon)

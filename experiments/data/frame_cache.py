@@ -1,6 +1,6 @@
 """Decoded frames on disk, without loss, for datasets that are slow to read in a shuffled order.
 
-An episode's file starts with a record for each picture. The pictures follow, compressed, each
+An episode's file starts with a record for each image. The images follow, compressed, each
 as its difference from the one in the middle of its group. So any of them takes two reads.
 """
 
@@ -150,7 +150,7 @@ def _read(file: BinaryIO, number: int) -> np.ndarray:
     require(0 < size <= file.seek(0, os.SEEK_END) - start, "it is cut short")
     file.seek(start)
     packed = file.read(size)
-    require(xxh3_64_intdigest(packed, number) == check, "a picture has changed")
+    require(xxh3_64_intdigest(packed, number) == check, "an image has changed")
     return np.frombuffer(ZSTD.decompress(packed, int(shape.prod())), np.uint8).reshape(shape)
 
 

@@ -31,7 +31,7 @@ GROUP = 16  # episodes for a loader worker at a time
 class Scanned(NamedTuple):
     state: np.ndarray
     actions: np.ndarray
-    wordings: list[tuple[str, ...]]  # the episode's distinct instructions
+    paraphrases: list[tuple[str, ...]]  # the episode's distinct instructions
     said: list[int]  # which of them each row has
 
 
@@ -69,7 +69,7 @@ class Index:
         offset = (self.starts[episode] + frame) * self.record.itemsize
         return np.fromfile(self.folder / "rows.bin", self.record, count, offset=offset)
 
-    def wordings(self, episode: int, frame: int) -> list[str]:
+    def paraphrases(self, episode: int, frame: int) -> list[str]:
         offset, size = self.rows(episode, frame, 1)[0]["text"]
         text = np.fromfile(self.folder / "text.bin", np.uint8, size, offset=offset)
         return list(json.loads(text.tobytes()))
@@ -87,7 +87,7 @@ class Index:
         return np.asarray(np.load(self.folder / f"{kind}.npy"))
 
     def build(self, draft: Path, workers: int, bar: Progress, glance: bool) -> None:
-        """With `glance`, only one episode of each group has a picture decoded: most of the cost."""
+        """With `glance`, only one episode of each group has an image decoded: most of the cost."""
         draft.mkdir()
         lengths, states, actions, wordiest = [], [], [], ""
         groups = list(batched(range(len(self.demonstrations)), GROUP))
@@ -96,8 +96,8 @@ class Index:
             for group in load_ahead(scan, groups, min(workers, len(groups) - 1)):
                 for episode in group:
                     spans = [
-                        (text.tell(), text.write(json.dumps(wordings).encode() + b"\n"))
-                        for wordings in episode.wordings
+                        (text.tell(), text.write(json.dumps(paraphrases).encode() + b"\n"))
+                        for paraphrases in episode.paraphrases
                     ]
                     records = np.empty(len(episode.state), self.record)
                     records["state"], records["action"] = episode.state, episode.actions
@@ -106,7 +106,9 @@ class Index:
                     lengths.append(len(records))
                     states.append(Moments.of(episode.state))
                     actions.append(Moments.of(episode.actions))
-                    wordiest = max(wordiest, *(max(w, key=len) for w in episode.wordings), key=len)
+                    wordiest = max(
+                        wordiest, *(max(w, key=len) for w in episode.paraphrases), key=len
+                    )
                 bar.advance(len(group))
         for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
             np.save(draft / f"{name}.npy", np.array(values))
@@ -125,9 +127,9 @@ def _scan(
             if cameras is not None:
                 embodiment.images(cameras)
             numbers = {text: number for number, text in enumerate(dict.fromkeys(instructions))}
-            wordings = [tuple(map(embodiment.instruction, text)) for text in numbers]
+            paraphrases = [tuple(map(embodiment.instruction, text)) for text in numbers]
             said = [numbers[text] for text in instructions]
             scanned.append(
-                Scanned(embodiment.state(state), embodiment.to_model(actions), wordings, said)
+                Scanned(embodiment.state(state), embodiment.to_model(actions), paraphrases, said)
             )
     return scanned

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from backbones.placeholder.files import write_stand_in
+from backbones.placeholder.files import write_placeholder
 from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
 from experiments.config.options import Job, Options
 from octap.formats import write_json, write_lines
@@ -35,19 +35,21 @@ def made_up_run(
         [job] = train.jobs([*options, *data, *places, *(TINY if tiny else ())])
         if random:
             card = train.files.card(job.config.backbone.name)
-            job.config.backbone = write_stand_in(job.config.backbone, card, folder / "model", tiny)
+            job.config.backbone = write_placeholder(
+                job.config.backbone, card, folder / "model", tiny
+            )
         yield job
 
 
 def write_data(root: Path, frames: int) -> None:
-    """LeRobot v2.1, with the pictures in its tables, which takes neither lerobot nor PyAV."""
+    """LeRobot v2.1, with the images in its tables, which takes neither lerobot nor PyAV."""
     rng, length = np.random.default_rng(0), frames // len(INSTRUCTIONS)
     widths, numbers = {STATE: STATE_WIDTH, ACTION: ACTION_WIDTH}, range(len(INSTRUCTIONS))
     (root / "meta").mkdir(parents=True)
     for number in numbers:
         rows = {key: rng.standard_normal((length, n)).tolist() for key, n in widths.items()}
         rows |= {key: [number] * length for key in ("episode_index", "task_index")}
-        rows[f"{CAMERA}camera"] = [{"bytes": _picture(rng)} for _ in range(length)]
+        rows[f"{CAMERA}camera"] = [{"bytes": _image(rng)} for _ in range(length)]
         pq.write_table(pa.table(rows), root / f"{number}.parquet", row_group_size=1)
     features = {key: {"dtype": "float32", "shape": [n]} for key, n in widths.items()}
     info = {
@@ -65,7 +67,7 @@ def write_data(root: Path, frames: int) -> None:
     write_lines(root / "meta/episodes.jsonl", episodes)
 
 
-def _picture(rng: np.random.Generator) -> bytes:
+def _image(rng: np.random.Generator) -> bytes:
     squares = Image.fromarray(rng.integers(256, size=(7, 7, 3), dtype=np.uint8))
     squares.resize((SIDE, SIDE), Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
     return file.getvalue()

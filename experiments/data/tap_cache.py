@@ -89,7 +89,7 @@ def cached_taps(
     if not policy.backbone.frozen:
         return None
     if command.data.augment:
-        say("Not caching taps: augmentation changes the pictures on every pass.")
+        say("Not caching taps: augmentation changes the images on every pass.")
         return None
     if not repays(samples, command.train):
         say("Not caching taps: the run is shorter than one pass over the data.")

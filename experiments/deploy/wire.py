@@ -28,7 +28,7 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         raise OctapError(f"the request is not valid msgpack ({reason})") from error
     require(isinstance(message, dict), "a request must be a map")
     cameras = message.get("images", message)
-    require(isinstance(cameras, dict), "'images' must map each camera's name to its picture")
+    require(isinstance(cameras, dict), "'images' must map each camera's name to its image")
     images = {
         key.removeprefix(next((p for p in IMAGE_PREFIXES if key.startswith(p)), "")): value
         for key, value in cameras.items()

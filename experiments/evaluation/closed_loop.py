@@ -1,4 +1,4 @@
-"""Plays the episodes that an evaluation still lacks, and records each as it ends."""
+"""Rolls out the episodes that an evaluation still lacks, and records each as it ends."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -11,7 +11,7 @@ from experiments.analysis.scores import as_row
 from experiments.config.commands import EvalCommand
 from experiments.evaluation.episodes import installation, plan_episodes, protocol
 from experiments.evaluation.folder import Evaluation, place
-from experiments.evaluation.rollouts import Rollout, play, simulators
+from experiments.evaluation.rollouts import Rollout, roll_out, simulators
 from experiments.runs.records import CHANGE_THE_TEST, RECORDS, Record, read_records
 from octap.console import Row, progress, say
 from octap.errors import require
@@ -55,7 +55,7 @@ def closed_loop(
             # Episodes that failed before go last, so that they cannot hold up the others for good.
             failed = {place(record) for record in records}
             episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
-            played = _play(command, benchmark, installed, episodes, common, records, own)
+            played = _roll_out(command, benchmark, installed, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in played if record.get("error")]
@@ -77,7 +77,7 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
     return records
 
 
-def _play(
+def _roll_out(
     command: EvalCommand,
     benchmark: SimulatedBenchmark,
     installed: dict[str, str],
@@ -89,14 +89,14 @@ def _play(
     """Adds each episode's record to the file as it ends."""
     config, records = command.eval, []
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
-    filmed = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
+    recorded = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
     with (
         simulators(policy, benchmark, config, len(episodes)) as workers,
         progress("Evaluating", len(episodes)) as bar,
     ):
         simulator = (workers[0].versions or {}) | installed
         source = _source(benchmark, simulator, earlier)
-        for rollout in play(policy, workers, episodes, config.control, config.execute):
+        for rollout in roll_out(policy, workers, episodes, config.control, config.execute):
             episode = rollout.episode
             record: Record = common[episode.split] | {
                 "task": episode.task,
@@ -114,9 +114,9 @@ def _play(
                     "simulator": simulator,
                     "video": None,
                 }
-                if filmed[kind := (episode.split, episode.task, success)] < config.videos:
+                if recorded[kind := (episode.split, episode.task, success)] < config.videos:
                     record["video"] = _save_video(rollout, folder, benchmark.fps)
-                    filmed[kind] += record["video"] is not None
+                    recorded[kind] += record["video"] is not None
             append_line(folder / RECORDS, record)
             records.append(record)
             bar.advance(note=episode.split)
@@ -140,7 +140,7 @@ def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: li
 
 
 def _save_video(rollout: Rollout, folder: Path, fps: int) -> str | None:
-    if (frames := rollout.film()) is None:
+    if (frames := rollout.record_video()) is None:
         return None
     name = f"videos/{rollout.episode.split}-{rollout.episode.task}-{rollout.episode.index}.mp4"
     try:

@@ -1,4 +1,4 @@
-"""Which episodes an evaluation plays. They follow from its settings, so all runs share them."""
+"""Which episodes an evaluation rolls out. They follow from its settings, so all runs share them."""
 
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -52,7 +52,7 @@ def require_no_errors(errors: list[Record]) -> None:
 def evaluate_run(
     command: EvalCommand, changes: dict[str, Any], ranks: Ranks
 ) -> tuple[list[Row], list[Record]]:
-    """A row for each split, and the records of episodes that could not be played."""
+    """A row for each split, and the records of episodes that could not be rolled out."""
     evaluation, policy = Evaluation(command, changes), Path(command.run, "policy")
     run, benchmark = evaluation.run, evaluation.benchmark
     require_unchanged(policy, run)
@@ -74,9 +74,9 @@ def evaluate_run(
     if isinstance(benchmark, SimulatedBenchmark):
         require(
             not (command.eval.shard and benchmark.searches_seeds) or command.eval.seeds_dir,
-            "shards must play the same scenes; give all of them one eval.seeds_dir=FOLDER",
+            "shards must have the same scenes; give all of them one eval.seeds_dir=FOLDER",
         )
         share = (ranks.number + 1, ranks.count) if ranks.count > 1 else command.eval.share
         return closed_loop(command, benchmark, evaluation, identity, share)
     # This is quick enough for one rank.
-    return [held_out_error(command, run, identity, evaluation.folder)] if ranks.leads else [], []
+    return [held_out_error(command, run, identity, evaluation.folder)] if ranks.is_main else [], []

@@ -11,7 +11,7 @@ from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig
-from experiments.config.settings import bearing, label
+from experiments.config.settings import label, result_settings
 from experiments.evaluation.episodes import plan_tasks, require_options
 from experiments.runs.records import HELD_OUT, RECORDS, Record, read_records
 from experiments.runs.run import Run
@@ -31,7 +31,7 @@ class Evaluation:
     def __init__(self, command: EvalCommand, changes: dict[str, Any]) -> None:
         self.run = Run.read(Path(command.run))
         self.benchmark = get_benchmark(self.run.section("benchmark"))
-        self.config, changes = command.eval, bearing(changes)
+        self.config, changes = command.eval, result_settings(changes)
         require_options(self.benchmark, command.eval)
         if isinstance(self.benchmark, SimulatedBenchmark):
             self.config = _plainest(command.eval, self.benchmark, self.run)
@@ -45,12 +45,12 @@ class Evaluation:
 
     @contextmanager
     def claim(self, number: int, shards: int) -> Iterator[Path]:
-        """The folder of this shard. No other process may be playing the same episodes."""
+        """The folder of this shard. No other process may be rolling out the same episodes."""
         own = self.folder / f"shard-{number}-of-{shards}" if shards > 1 else self.folder
         with exclusive(own / ".lock", own):
             for other in (self.folder, *self.folder.glob("shard-*")):
                 if other != own and not other.match(f"shard-*-of-{shards}"):
-                    with exclusive(other / ".lock", other, patience=2):
+                    with exclusive(other / ".lock", other, timeout=2):
                         pass
             yield own
 
@@ -61,9 +61,9 @@ class Evaluation:
     def is_whole(self) -> bool:
         if not isinstance(self.benchmark, SimulatedBenchmark):
             return (self.folder / HELD_OUT).exists()
-        played = {place(record): record for record in self.records() if not record.get("error")}
-        counts = Counter(split for split, _, _ in played)
-        planned = {record["split"]: record["planned"] for record in played.values()}
+        finished = {place(record): record for record in self.records() if not record.get("error")}
+        counts = Counter(split for split, _, _ in finished)
+        planned = {record["split"]: record["planned"] for record in finished.values()}
         splits = plan_tasks(self.benchmark, self.config, self.run.provenance)
         return all(counts[split] == planned.get(split) for split in splits)
 

@@ -1,4 +1,4 @@
-"""Plays episodes in closed loop: simulators side by side, and one batch of inference for all."""
+"""Rolls out episodes in closed loop: simulators side by side, and one batch of inference for all."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -49,12 +49,14 @@ class Rollout:
         images = shown(seen["images"], self.control)
         return {"images": images, "state": seen["state"], "instruction": self.instruction}
 
-    def film(self) -> np.ndarray | None:
-        """A replay where that is quick, and otherwise the pictures that the policy was asked on."""
-        if not self.worker.spec.quick:
+    def record_video(self) -> np.ndarray | None:
+        """A replay where that is quick, and otherwise the images that the policy was asked on."""
+        if not self.worker.spec.deterministic:
             return np.stack(self.frames)
         try:
-            replay = self.worker.call("film", asdict(self.episode), np.concatenate(self.chunks))
+            replay = self.worker.call(
+                "record_video", asdict(self.episode), np.concatenate(self.chunks)
+            )
         except SimulatorFault:
             self.worker.restart()
             return None
@@ -65,23 +67,23 @@ def simulators(
     policy: Policy, benchmark: SimulatedBenchmark, config: EvalConfig, most: int = sys.maxsize
 ) -> AbstractContextManager[list[Worker]]:
     spec = benchmark.simulator(policy.embodiment.describe(), installation(config))
-    count = config.workers or min((1 + spec.quick) * usable_cores(), spec.workers)
+    count = config.workers or min((1 + spec.deterministic) * usable_cores(), spec.workers)
     return start_workers(spec, min(count, most))
 
 
-def play(
+def roll_out(
     policy: Policy,
     workers: list[Worker],
     episodes: Iterable[Episode],
     control: str,
     execute: int | None = None,
 ) -> Iterator[Rollout]:
-    """Yields each episode as it ends. Its worker is free to film until the next is asked for.
+    """Yields each episode as it ends. Its worker is free to record a video until the next is asked for.
 
-    Quick simulators keep in step, so that the same command forms the same batches. Others are
+    Deterministic simulators keep in step, so that the same command forms the same batches. Others are
     answered as they become ready, so that one long reset holds up no other episode.
     """
-    waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.quick
+    waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.deterministic
     busy: dict[Worker, Rollout] = {}
     asking: list[Rollout] = []
     while True:

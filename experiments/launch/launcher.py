@@ -50,7 +50,7 @@ class Launcher:
         self.on_slurm = self.name == "submitit_slurm"
         require(
             self.processes == 1 or not self.submits,
-            "with submitit, a run spreads by hydra.launcher.tasks_per_node and .nodes",
+            "with submitit, a run is distributed by hydra.launcher.tasks_per_node and .nodes",
         )
         if self.name in PLUGINS:
             require_extra(PLUGINS[self.name], "cluster", self.name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from experiments.config.arguments import split_argument
 from experiments.config.options import Job, Options
-from experiments.config.settings import bearing, label
+from experiments.config.settings import label, result_settings
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.launch.task import Task
 from octap.console import say
@@ -56,7 +56,7 @@ def _tasks(command: str, jobs: list[Job], multirun: bool) -> tuple[list[Task], P
         Task(
             f"{folder} {name}".strip(),
             [[*job.line, f"run={folder}"]],
-            f"{folder.resolve()} {label(bearing(job.changes))} {job.config.eval.share}",
+            f"{folder.resolve()} {label(result_settings(job.changes))} {job.config.eval.share}",
         )
         for job, name in zip(jobs, _names(jobs), strict=True)
         for folder in runs

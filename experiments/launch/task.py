@@ -97,12 +97,12 @@ class Runner:
         """Why the step failed, if it did."""
         torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         torchrun += [f"--nproc-per-node={self.processes}", f"--shutdown-timeout={LINGER}"]
-        spread = torchrun if self.processes > 1 else []
+        wrapper = torchrun if self.processes > 1 else []
         log, reason, last = self.folder / f"{number}.{rank}.log", None, ""
         with (
             log.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
-                [sys.executable, *spread, "-m", "octap", *step],
+                [sys.executable, *wrapper, "-m", "octap", *step],
                 env=os.environ | variables | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

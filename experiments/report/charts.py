@@ -30,8 +30,8 @@ MARKS: Styles = {
     "one seed: this checkpoint only": DOT | {"color": BLUE, "mfc": "white", "lw": 0.6},
     "a seed": {"marker": "|", "ms": 7, "lw": 0, "color": GREY},
     "reported in the paper": {"marker": "D", "ms": 4.5, "lw": 0, "color": ORANGE, "mfc": "none"},
-    "real": DOT | {"color": BLUE},
-    "within noise": DOT | {"color": GREY, "mfc": "white"},
+    "significant": DOT | {"color": BLUE},
+    "not significant": DOT | {"color": GREY, "mfc": "white"},
 }
 MEAN, ALONE, SEED, REPORTED = list(MARKS)[:4]
 

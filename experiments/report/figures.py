@@ -46,15 +46,15 @@ def save(figure: Figure, folder: Path, stem: str, caveat: str = "") -> None:
         figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
 
 
-MOMENTS = 3  # pictures of an episode
+MOMENTS = 3  # images of an episode
 
 
 @rc_context(STYLE)
-def plot_episodes(filmed: Sequence[tuple[Record, Sequence[np.ndarray]]]) -> Figure:
+def plot_episodes(recorded: Sequence[tuple[Record, Sequence[np.ndarray]]]) -> Figure:
     """A column for each episode, from its first frame down to its last."""
-    figure = Figure(figsize=(1.7 * len(filmed), 1.7 * MOMENTS + 0.45))
+    figure = Figure(figsize=(1.7 * len(recorded), 1.7 * MOMENTS + 0.45))
     for axes, (record, frames) in zip(
-        figure.subplots(1, len(filmed), squeeze=False)[0], filmed, strict=True
+        figure.subplots(1, len(recorded), squeeze=False)[0], recorded, strict=True
     ):
         moments = np.linspace(0, len(frames) - 1, MOMENTS).round().astype(int)
         axes.imshow(np.vstack([frames[moment] for moment in moments]))

@@ -19,33 +19,35 @@ TASKS = 30  # more get a heat map for each split
 CELLS = 1000  # more have no numbers written in them
 
 
-class Plate(NamedTuple):
+class NamedFigure(NamedTuple):
     topic: str  # where it goes on the page, and how its file's name starts
     detail: str  # tells it from the others on its topic
     figure: Figure
 
 
-def plates(analysis: Analysis, results: Results) -> Iterator[Plate]:
+def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]:
     section = analysis.section
     if any(row.estimate(split) for row in section.rows for split in row.scores):
-        yield Plate("held_out" if section.held_out else "success", "", charts.plot_scores(section))
+        yield NamedFigure(
+            "held_out" if section.held_out else "success", "", charts.plot_scores(section)
+        )
     tested = {(each.a, each.b) for each in analysis.comparisons if not each.untested}
     if 0 < len(tested) <= PAIRS:
         shown = [each for each in analysis.comparisons if (each.a, each.b) in tested]
-        yield Plate("gaps", "", charts.plot_gaps(shown))
+        yield NamedFigure("gaps", "", charts.plot_gaps(shown))
     if section.dropped:
-        yield Plate("drop", "", charts.plot_drops(section))
+        yield NamedFigure("drop", "", charts.plot_drops(section))
     if not section.held_out:
         yield from _heat_maps(section)
     for key, series in curves.sweeps(section).items():
         topic, detail = ("data_efficiency", "") if key == PERCENT else ("ablation", key)
-        yield Plate(topic, detail, charts.plot_sweep(section, key, series))
+        yield NamedFigure(topic, detail, charts.plot_sweep(section, key, series))
     if losses := curves.losses(section, results):
-        yield Plate("loss", "", charts.plot_losses(losses))
+        yield NamedFigure("loss", "", charts.plot_losses(losses))
     yield from _typical_episodes(section, results)
 
 
-def _heat_maps(section: Section) -> Iterator[Plate]:
+def _heat_maps(section: Section) -> Iterator[NamedFigure]:
     tasks = [
         (split, task)
         for split in section.splits
@@ -60,20 +62,22 @@ def _heat_maps(section: Section) -> Iterator[Plate]:
     ]
     numbered = len(tasks) * len(section.rows) <= CELLS
     if 0 < len(tasks) <= TASKS:
-        yield Plate("tasks", "", charts.plot_tasks(section, tasks, numbered))
+        yield NamedFigure("tasks", "", charts.plot_tasks(section, tasks, numbered))
         return
     for split in dict.fromkeys(split for split, _ in tasks):
         own = [each for each in tasks if each[0] == split]
-        yield Plate("tasks", split, charts.plot_tasks(section, own, numbered))
+        yield NamedFigure("tasks", split, charts.plot_tasks(section, own, numbered))
 
 
-def _typical_episodes(section: Section, results: Results) -> Iterator[Plate]:
+def _typical_episodes(section: Section, results: Results) -> Iterator[NamedFigure]:
     """For the first row, an episode of each split with that split's commoner outcome."""
-    row, filmed = section.rows[0], []
+    row, recorded = section.rows[0], []
     for split in section.splits:
         if estimate := row.estimate(split):
-            for clip in results.reel.clips(row.condition, split, estimate.value >= 50)[:1]:
+            for clip in results.videos.clips(row.condition, split, estimate.value >= 50)[:1]:
                 with suppress(*FAULTS):  # a damaged video is no reason to withhold the scores
-                    filmed += [(clip.record, frames)] if (frames := read_video(clip.video)) else []
-    if filmed:
-        yield Plate("episodes", "", plot_episodes(filmed))
+                    recorded += (
+                        [(clip.record, frames)] if (frames := read_video(clip.video)) else []
+                    )
+    if recorded:
+        yield NamedFigure("episodes", "", plot_episodes(recorded))

@@ -31,7 +31,7 @@ def latex(text: str) -> str:
 
 def markdown_table(table: Table) -> str:
     def cell(cell: Cell) -> str:
-        text = f"**{markdown(cell.text)}**" if cell.kind == "real" else markdown(cell.text)
+        text = f"**{markdown(cell.text)}**" if cell.kind == "significant" else markdown(cell.text)
         note = f"({markdown(cell.note)})" if cell.note else ""
         return " ".join(filter(None, [text, cell.interval, note]))
 
@@ -47,7 +47,7 @@ def latex_table(table: Table, name: str) -> str:
     """A float for each page's worth of rows, shrunk where it is wider than the line."""
 
     def cell(cell: Cell) -> str:
-        text = rf"\textbf{{{latex(cell.text)}}}" if cell.kind == "real" else latex(cell.text)
+        text = rf"\textbf{{{latex(cell.text)}}}" if cell.kind == "significant" else latex(cell.text)
         return text + (rf" {{\scriptsize {latex(cell.interval)}}}" if cell.interval else "")
 
     def line(*cells: str) -> str:

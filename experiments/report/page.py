@@ -15,7 +15,7 @@ from experiments.analysis.results import Results
 from experiments.analysis.sections import Row, arrange
 from experiments.analysis.videos import Clip
 from experiments.report import figures, markup, output
-from experiments.report.gallery import plates
+from experiments.report.gallery import named_figures
 from experiments.report.sheets import write_sheets
 from experiments.report.tables import Table, tables
 from octap import __version__
@@ -47,8 +47,8 @@ def report(folder: Path, reference: str | None = None) -> None:
     sections = arrange(results)
     if reference is not None:
         reference = plain(reference)
-        rows = [row for each in sections for row in each.rows if row.arm or not results.study]
-        names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.arm}
+        rows = [row for each in sections for row in each.rows if row.planned or not results.study]
+        names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.planned}
         require_known("reference", reference, sorted(names))
     analyses = [analyse(section, results.study, reference) for section in sections]
     with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:
@@ -73,7 +73,7 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
         stem = _free_stem(draft, "tex", topic, benchmark)
         (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
     caveat = scope.caveat(section.rows)
-    for topic, detail, figure in plates(analysis, results):
+    for topic, detail, figure in named_figures(analysis, results):
         drawn[topic].append(stem := _free_stem(draft, "png", topic, benchmark, detail))
         figures.save(figure, draft, stem, caveat)
     clips = {
@@ -81,7 +81,7 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
             clip
             for split in section.splits
             for success in (True, False)
-            for clip in results.reel.clips(row.condition, split, success)
+            for clip in results.videos.clips(row.condition, split, success)
         ]
         for row in section.rows
     }

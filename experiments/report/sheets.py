@@ -19,6 +19,7 @@ COLUMNS = {
     "held_out": "benchmark,backbone,variant,split,seeds,episodes,error_percent,ci_low,ci_high",
     "reported": ",".join(paper.Reported._fields),
 }
+VERDICTS = {"significant": "real", "not significant": "within noise"}  # as the file spells them
 ALWAYS = ("summary", "comparisons")
 
 
@@ -52,7 +53,7 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
         p_values = ("" if p is None else f"{p:.6g}" for p in (each.p_value, each.p_holm))
         yield "comparisons", [*names, *_numbers(each.gap), *p_values]
         unlike = "; ".join(analysis.unlike.get((each.a, each.b), ()))
-        yield "verdicts", [*names, each.verdict, *_inert(unlike)]
+        yield "verdicts", [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike)]
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 

@@ -20,7 +20,7 @@ class Cell:
     text: str = ""
     interval: str = ""
     note: str = ""  # on a line of its own
-    kind: str = ""  # "real", "noise" or "absent"
+    kind: str = ""  # "significant", "noise" or "absent"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _scores(section: Section) -> Table:
     cells = [cell for _, each in rows for cell in each]
     if any(ALONE in cell.text for cell in cells):
         caption += (
-            f" {ALONE} One seed: this checkpoint only, without the spread between training runs."
+            f" {ALONE} One seed: this checkpoint only, without the variance between training runs."
         )
     if any(cell.note.startswith("reported") for cell in cells):
         caption += f" Reported: not measured here, but taken from {paper.CITATION}."
@@ -79,7 +79,11 @@ def _scores(section: Section) -> Table:
 def _seeds(row: Row) -> str:
     counts = sorted({len(score.seeds) for score in row.scores.values()} or {0})
     found = str(counts[0]) if len(counts) == 1 else f"{counts[0]}–{counts[-1]}"
-    return f"{found} of {len(row.arm.runs)}" if row.arm and counts[0] < len(row.arm.runs) else found
+    return (
+        f"{found} of {len(row.planned.runs)}"
+        if row.planned and counts[0] < len(row.planned.runs)
+        else found
+    )
 
 
 def _score(row: Row, split: str) -> Cell:
@@ -118,7 +122,7 @@ def _gaps(analysis: Analysis) -> Table:
         f"Gaps in {'held-out error' if analysis.section.held_out else 'success'} on "
         f"{analysis.section.benchmark}, in points, by Welch's test on the seeds' means. Each 95% "
         "interval is for its gap alone; p is corrected by Holm's method within each split, and a "
-        "gap is real where p < 0.05."
+        "gap is significant where p < 0.05."
     )
     if analysis.unlike:
         keys = dict.fromkeys(key for each in analysis.unlike.values() for key in each)
@@ -135,7 +139,10 @@ def _gap(comparison: Comparison) -> Cell:
     digits = 4 if abs(comparison.p_holm - 0.05) < 0.001 else 3
     p = "p < 0.001" if comparison.p_holm < 0.001 else f"p = {comparison.p_holm:.{digits}f}"
     return Cell(
-        value, interval, f"{comparison.verdict}, {p}", "real" if comparison.real else "noise"
+        value,
+        interval,
+        f"{comparison.verdict}, {p}",
+        "significant" if comparison.significant else "noise",
     )
 
 

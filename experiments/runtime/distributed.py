@@ -14,11 +14,11 @@ from backbones.hardware import pick_device
 from octap.console import console
 from octap.errors import OctapError, require
 
-PATIENCE = timedelta(minutes=30)  # within an update, where a longer silence means a hang
+TIMEOUT = timedelta(minutes=30)  # within an update, where a longer silence means a hang
 # In `wait` and `first`, while one downloads, indexes or saves. One that dies is noticed at once.
-LONG_PATIENCE = timedelta(days=7)
+LONG_TIMEOUT = timedelta(days=7)
 
-_patient: list[Any] = []  # the group that has it, while the ranks are joined
+_slow_group: list[Any] = []  # the group that has it, while the ranks are joined
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Ranks:
         return cls(*(int(os.environ.get(name, usual)) for name, usual in names))
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Only the first writes to the run's folder."""
         return self.number == 0
 
@@ -52,12 +52,12 @@ class Ranks:
             yield
             return
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, timeout=PATIENCE)
+        distributed.init_process_group(backend, timeout=TIMEOUT)
         # Made now, since making a group is itself a wait, under the shorter limit.
-        _patient[:] = [distributed.new_group(backend="gloo", timeout=LONG_PATIENCE)]
-        console.quiet = not self.leads
+        _slow_group[:] = [distributed.new_group(backend="gloo", timeout=LONG_TIMEOUT)]
+        console.quiet = not self.is_main
         yield
-        _patient.clear()
+        _slow_group.clear()
         distributed.destroy_process_group()
 
     def sum(self, *numbers: float) -> list[float]:
@@ -69,20 +69,20 @@ class Ranks:
     def wait(self) -> None:
         """For the others, however long they spend building a cache or waiting for its lock."""
         if self.count > 1:
-            distributed.all_reduce(torch.zeros(1), group=_patient[0])
+            distributed.all_reduce(torch.zeros(1), group=_slow_group[0])
 
-    def first[T](self, work: Callable[[], T]) -> T:
+    def on_main[T](self, work: Callable[[], T]) -> T:
         """Done by the first process once all have come here. All get its result, or its error."""
         if self.count == 1:
             return work()
         self.wait()
         outcome: list[Any] = [None, None]
-        if self.leads:
+        if self.is_main:
             try:
                 outcome[0] = work()
             except (OctapError, OSError) as error:
                 outcome[1] = str(error)
-        distributed.broadcast_object_list(outcome, 0, _patient[0], torch.device("cpu"))
+        distributed.broadcast_object_list(outcome, 0, _slow_group[0], torch.device("cpu"))
         require(outcome[1] is None, outcome[1])
         result: T = outcome[0]
         return result
@@ -92,7 +92,7 @@ class Ranks:
         gathered = {}
         for name in sorted(tensors):
             value = whole(tensors[name])
-            if self.leads:
+            if self.is_main:
                 gathered[name] = value.cpu()
         return gathered
 

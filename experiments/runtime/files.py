@@ -40,9 +40,9 @@ def find_files(folder: Path, name: str) -> list[Path]:
 
 
 @contextmanager
-def exclusive(lock_file: Path, what: Path, patience: float = 0) -> Iterator[None]:
+def exclusive(lock_file: Path, what: Path, timeout: float = 0) -> Iterator[None]:
     try:
-        lock = FileLock(lock_file).acquire(timeout=patience)
+        lock = FileLock(lock_file).acquire(timeout=timeout)
     except Timeout as error:
         raise OctapError(f"another Octap process is writing to {what}") from error
     with lock:
@@ -51,10 +51,10 @@ def exclusive(lock_file: Path, what: Path, patience: float = 0) -> Iterator[None
 
 def make_missing(entries: Mapping[Path, Callable[[Path], object]]) -> None:
     """Each process makes those that nobody has begun, and then waits for the rest."""
-    for patience in (0, -1):
+    for timeout in (0, -1):
         for path, make in entries.items():
             if not path.exists():
-                with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=patience):
+                with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=timeout):
                     if not path.exists():
                         with staged(path) as draft:
                             make(draft)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from experiments.evaluation.folder import Evaluation
 from experiments.runs.run import Run, earlier_run
 from experiments.runtime.digests import digest
-from experiments.study.design import Arm, StudyRun
+from experiments.study.design import StudyCondition, StudyRun
 
 if TYPE_CHECKING:  # it imports torch, which a new study does not need
     from experiments.data.dataset import Dataset
@@ -21,25 +21,29 @@ class Audit:
 
     def steps(self, run: StudyRun) -> list[list[str]]:
         """The commands left to run. Other settings, data or weights are refused."""
-        arm, folder = run.arm, str(run.folder)
-        train = [*arm.train.line, f"seed={run.seed}", f"out={folder}"]
-        evaluate = [*arm.evaluate.line, f"run={folder}"]
-        earlier = earlier_run(replace(arm.train.config, seed=run.seed, out=folder))
+        condition, folder = run.condition, str(run.folder)
+        train = [*condition.train.line, f"seed={run.seed}", f"out={folder}"]
+        evaluate = [*condition.evaluate.line, f"run={folder}"]
+        earlier = earlier_run(replace(condition.train.config, seed=run.seed, out=folder))
         if earlier:
-            self._require_unchanged(arm, earlier, run.folder)
+            self._require_unchanged(condition, earlier, run.folder)
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
-        scored = Evaluation(replace(arm.evaluate.config, run=folder), arm.evaluate.changes)
+        scored = Evaluation(
+            replace(condition.evaluate.config, run=folder), condition.evaluate.changes
+        )
         return [] if scored.is_whole() else [evaluate]
 
-    def _require_unchanged(self, arm: Arm, earlier: Run, folder: Path) -> None:
+    def _require_unchanged(self, condition: StudyCondition, earlier: Run, folder: Path) -> None:
         """The files that can change. A hub commit cannot, and a plan may have no dataset."""
         from experiments.runs.integrity import digest_backbone, pinned
         from experiments.training.train import read_data
 
-        config = arm.train.config
-        if arm.root.is_dir():
-            if (key := digest([asdict(config.benchmark), str(arm.root)])) not in self.datasets:
+        config = condition.train.config
+        if condition.root.is_dir():
+            if (
+                key := digest([asdict(config.benchmark), str(condition.root)])
+            ) not in self.datasets:
                 self.datasets[key] = read_data(config)[0]
             data = self.datasets[key]
             earlier.require_contents(folder, {"data.root": data.digest_for(earlier)})

@@ -1,4 +1,4 @@
-"""A study's arms and runs, with every setting checked before any work."""
+"""A study's conditions and runs, with every setting checked before any work."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from envs.tabletop.benchmark import Tabletop
 from experiments.config.arguments import FREE_FORM, MOST_RUNS, is_unset, split_argument
 from experiments.config.commands import StudyCommand
 from experiments.config.options import Job, Options
-from experiments.config.settings import bearing
+from experiments.config.settings import result_settings
 from experiments.evaluation.episodes import plan_tasks
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.runtime.digests import digest
@@ -25,7 +25,7 @@ NO_DATA = "?"  # stands for a dataset that a plan can do without
 
 
 @dataclass
-class Arm:
+class StudyCondition:
     """The runs that differ in their seed alone. Its jobs are those of seed 0."""
 
     name: str
@@ -51,16 +51,16 @@ class Arm:
 
 @dataclass
 class StudyRun:
-    arm: Arm
+    condition: StudyCondition
     seed: int
 
     @property
     def name(self) -> str:
-        return f"{self.arm.name}, seed {self.seed}"
+        return f"{self.condition.name}, seed {self.seed}"
 
     @property
     def folder(self) -> Path:
-        return self.arm.folder / f"seed={self.seed}"
+        return self.condition.folder / f"seed={self.seed}"
 
 
 class Design:
@@ -87,11 +87,13 @@ class Design:
         splits = {s: None for kind in BENCHMARKS.values() for s in getattr(kind, "splits", ())}
         for split in self.file.splits:
             require_known("split", split, splits)
-        self.arms = [self._arm(choices) for choices in product(*self.axes)]
-        self._check_arms()
+        self.conditions = [self._condition(choices) for choices in product(*self.axes)]
+        self._check_conditions()
         self.pairs = self._pairs()
-        # Seed by seed, so that a study which is cut short has compared every arm.
-        self.runs = [StudyRun(arm, seed) for seed in self.file.seeds for arm in self.arms]
+        # Seed by seed, so that a study which is cut short has compared every condition.
+        self.runs = [
+            StudyRun(condition, seed) for seed in self.file.seeds for condition in self.conditions
+        ]
 
     def _check_keys(self, given: Settings) -> None:
         known = [key for o in self.options.values() for key in (*o.groups, *o.types)]
@@ -109,11 +111,11 @@ class Design:
             require(sum(key in keys for keys in varied) == 1, f"two of the study's lists set {key}")
             require(
                 key in varied[0] or key.partition(".")[0] not in ("eval", "collect"),
-                f"all arms of a benchmark share {key}. To score finished runs another way, use "
+                f"all conditions of a benchmark share {key}. To score finished runs another way, use "
                 "`octap eval run=FOLDER`.",
             )
 
-    def _arm(self, choices: tuple[Choice, ...]) -> Arm:
+    def _condition(self, choices: tuple[Choice, ...]) -> StudyCondition:
         place, backbone, percent, ablation = choices
         varying = [c.name for c, axis in zip(choices, self.axes, strict=True) if len(axis) > 1]
         name = ", ".join([backbone.name, *(n for n in varying if n != backbone.name)])
@@ -139,7 +141,9 @@ class Design:
             train.config.train.parts(self.launcher.ranks)
             benchmark = get_benchmark(asdict(train.config.benchmark))
             evaluate = self._evaluation(benchmark, settings, collect)
-        return Arm(name, choices, home / ",".join(named), benchmark, collect, train, evaluate)
+        return StudyCondition(
+            name, choices, home / ",".join(named), benchmark, collect, train, evaluate
+        )
 
     def _evaluation(self, benchmark: Benchmark, settings: Settings, collect: Job | None) -> Job:
         if not isinstance(benchmark, SimulatedBenchmark):
@@ -164,26 +168,34 @@ class Design:
         ]
         return options.jobs(own, hint="a study varies settings through its `ablations`")[0]
 
-    def _check_arms(self) -> None:
+    def _check_conditions(self) -> None:
         for split in self.file.splits:
-            has = any(split in getattr(arm.benchmark, "splits", ()) for arm in self.arms)
+            has = any(
+                split in getattr(condition.benchmark, "splits", ()) for condition in self.conditions
+            )
             require(has, f"none of the study's benchmarks has the split {split}")
-        seen: dict[object, Arm] = {}
-        for arm in self.arms:
-            config = arm.train.config
-            same = digest([bearing(asdict(config)), config.data.root])
+        seen: dict[object, StudyCondition] = {}
+        for condition in self.conditions:
+            config = condition.train.config
+            same = digest([result_settings(asdict(config)), config.data.root])
             # All that a record says of its run. A copied group file may have kept its `name`.
-            said = arm.benchmark.name, config.backbone.name, bearing(arm.train.changes)
+            said = (
+                condition.benchmark.name,
+                config.backbone.name,
+                result_settings(condition.train.changes),
+            )
             for key, what in (
                 (same, "the same settings"),
-                (arm.folder, "one folder"),
+                (condition.folder, "one folder"),
                 (digest([*said, config.data.root]), "one name in their records; change one"),
             ):
-                twin = seen.setdefault(key, arm)
-                require(twin is arm, f"'{twin.name}' and '{arm.name}' would have {what}")
+                twin = seen.setdefault(key, condition)
+                require(
+                    twin is condition, f"'{twin.name}' and '{condition.name}' would have {what}"
+                )
 
     def _pairs(self) -> list[tuple[str, str]] | None:
-        """Each arm, with the one that has the reference's choices and is otherwise the same."""
+        """Each condition, with the one that has the reference's choices and is otherwise the same."""
         if not self.file.reference:
             return None
         wanted: dict[int, str] = {}
@@ -193,10 +205,13 @@ class Design:
             require_known("reference", name, names, ", with reference=NAME")
             require(names[name] not in wanted, "`reference` may name one of each list")
             wanted[names[name]] = name
-        arms = {tuple(choice.name for choice in arm.choices): arm for arm in self.arms}
+        conditions = {
+            tuple(choice.name for choice in condition.choices): condition
+            for condition in self.conditions
+        }
         pairs = [
-            (arm, arms[tuple(wanted.get(axis, name) for axis, name in enumerate(key))])
-            for key, arm in arms.items()
+            (condition, conditions[tuple(wanted.get(axis, name) for axis, name in enumerate(key))])
+            for key, condition in conditions.items()
         ]
         for a, b in pairs:
             require(a.benchmark.name == b.benchmark.name, "a reference cannot cross benchmarks")

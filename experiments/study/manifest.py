@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 
-from experiments.config.settings import bearing, flatten
+from experiments.config.settings import flatten, result_settings
 from experiments.runs import study as stored
 from experiments.runs.run import RUN_FILE
 from experiments.study.design import Design
@@ -21,40 +21,57 @@ def write_manifest(design: Design) -> None:
 def describe(design: Design) -> stored.Study:
     varies = {
         key
-        for a, b in combinations(design.arms, 2)
+        for a, b in combinations(design.conditions, 2)
         if a.benchmark.name == b.benchmark.name
         for key, _ in a.settings.items() ^ b.settings.items()
     }
     varies |= {"train.updates"} if design.file.scale_updates else set()
-    arms = []
-    for arm in design.arms:
-        values = arm.settings | flatten(asdict(arm.train.config))
+    conditions = []
+    for condition in design.conditions:
+        values = condition.settings | flatten(asdict(condition.train.config))
         settings = {key: values[key] for key in sorted(varies) if key in values}
-        runs = [r.folder.relative_to(design.out).as_posix() for r in design.runs if r.arm is arm]
-        splits, evaluation = arm.evaluate.config.eval.splits, bearing(arm.evaluate.changes)
-        arms.append(stored.Arm(arm.name, arm.benchmark.name, settings, splits, runs, evaluation))
-    return stored.Study(design.file.name, sorted(varies), arms, design.pairs)
+        runs = [
+            r.folder.relative_to(design.out).as_posix()
+            for r in design.runs
+            if r.condition is condition
+        ]
+        splits, evaluation = (
+            condition.evaluate.config.eval.splits,
+            result_settings(condition.evaluate.changes),
+        )
+        conditions.append(
+            stored.PlannedCondition(
+                condition.name, condition.benchmark.name, settings, splits, runs, evaluation
+            )
+        )
+    return stored.Study(design.file.name, sorted(varies), conditions, design.pairs)
 
 
 def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Study:
-    """Runs that were begun stay in. Leaving an arm out would make the others' verdicts easier."""
+    """Runs that were begun stay in. Leaving a condition out would make the others' verdicts easier."""
 
-    def home(arm: stored.Arm) -> str:
-        return str(PurePosixPath(arm.runs[0]).parent)
+    def home(condition: stored.PlannedCondition) -> str:
+        return str(PurePosixPath(condition.runs[0]).parent)
 
-    arms, names, kept = {home(arm): arm for arm in new.arms}, {}, set()
-    for arm in old.arms:
-        begun = [run for run in arm.runs if (out / run / RUN_FILE).exists()]
-        if now := arms.get(home(arm)):
+    conditions, names, kept = (
+        {home(condition): condition for condition in new.conditions},
+        {},
+        set(),
+    )
+    for condition in old.conditions:
+        begun = [run for run in condition.runs if (out / run / RUN_FILE).exists()]
+        if now := conditions.get(home(condition)):
             runs = list(dict.fromkeys([*now.runs, *begun]))
-            arms[home(arm)] = replace(now, runs=runs, settings=arm.settings | now.settings)
-            names[arm.name] = now.name
+            conditions[home(condition)] = replace(
+                now, runs=runs, settings=condition.settings | now.settings
+            )
+            names[condition.name] = now.name
         elif begun:
-            taken = any(other.name == arm.name for other in arms.values())
-            names[arm.name] = name = home(arm) if taken else arm.name
-            arms[home(arm)] = replace(arm, name=name)
+            taken = any(other.name == condition.name for other in conditions.values())
+            names[condition.name] = name = home(condition) if taken else condition.name
+            conditions[home(condition)] = replace(condition, name=name)
             kept.add(name)
     earlier = [(names[a], names[b]) for a, b in old.compared() if a in names and b in names]
     pairs = None if new.pairs is None else new.pairs + [p for p in earlier if kept & set(p)]
     varies = sorted({*new.varies, *(old.varies if kept else ())})
-    return stored.Study(new.name, varies, list(arms.values()), pairs)
+    return stored.Study(new.name, varies, list(conditions.values()), pairs)

@@ -14,7 +14,7 @@ from experiments.commands.list_backbones import outline
 from experiments.config.commands import PlanCommand
 from experiments.evaluation.episodes import plan_tasks
 from experiments.study.audit import Audit
-from experiments.study.design import Arm, Design, StudyRun, expected_data
+from experiments.study.design import Design, StudyCondition, StudyRun, expected_data
 from experiments.study.manifest import describe
 from experiments.study.memory import assumed, memory_columns
 from experiments.study.trial import Cost, trial
@@ -30,18 +30,20 @@ CHECKPOINTS = 6
 
 
 def plan(design: Design, command: PlanCommand) -> None:
-    costs = {arm.name: _cost(design, arm, command) for arm in design.arms}
+    costs = {condition.name: _cost(design, condition, command) for condition in design.conditions}
     hardware = assumed(design, command)
-    memory = {arm.name: memory_columns(arm, hardware) for arm in design.arms}
+    memory = {
+        condition.name: memory_columns(condition, hardware) for condition in design.conditions
+    }
     audit, seeds = Audit(), len(design.file.seeds)
     # Those of a benchmark are corrected for together, in each of its splits.
-    places = {arm.name: arm.benchmark for arm in design.arms}
+    places = {condition.name: condition.benchmark for condition in design.conditions}
     comparisons = Counter(places[a].name for a, _ in describe(design).compared())
     gaps = {each.name: _gap(each, seeds, comparisons[each.name]) for each in places.values()}
     rows: list[Row] = [
-        _row(design, audit, run, costs[run.arm.name])
-        | memory[run.arm.name]
-        | {"detectable_gap_sds": gaps[run.arm.benchmark.name]}
+        _row(design, audit, run, costs[run.condition.name])
+        | memory[run.condition.name]
+        | {"detectable_gap_sds": gaps[run.condition.benchmark.name]}
         for run in design.runs
     ]
     print_table(rows, command.format)
@@ -62,7 +64,9 @@ def plan(design: Design, command: PlanCommand) -> None:
             say(f"{what}: {sum(hours):,.1f} hours left, on one device.")
     for name, gap in gaps.items():
         if gap is None:
-            say(f"{name}: no verdict is possible. That takes a simulator, two arms and two seeds.")
+            say(
+                f"{name}: no verdict is possible. That takes a simulator, two conditions and two seeds."
+            )
         else:
             say(
                 f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a "
@@ -71,10 +75,10 @@ def plan(design: Design, command: PlanCommand) -> None:
             )
 
 
-def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
-    config = arm.train.config
-    with naming(arm.name):
-        cost = trial(arm) if command.trial else _from_card(design, arm)
+def _cost(design: Design, condition: StudyCondition, command: PlanCommand) -> Cost:
+    config = condition.train.config
+    with naming(condition.name):
+        cost = trial(condition) if command.trial else _from_card(design, condition)
     if command.trial:
         gc.collect()  # a model holds cycles, and would otherwise stay on the GPU
     folders = filter(hub.is_local, deepcopy(config.backbone).sources().values())
@@ -86,9 +90,9 @@ def _cost(design: Design, arm: Arm, command: PlanCommand) -> Cost:
     )
 
 
-def _from_card(design: Design, arm: Arm) -> Cost:
+def _from_card(design: Design, condition: StudyCondition) -> Cost:
     """Sizes alone. A fine-tuned backbone counts whole, which is a little too much."""
-    backbone, head = arm.train.config.backbone, arm.train.config.policy
+    backbone, head = condition.train.config.backbone, condition.train.config.policy
     if (found := outline(backbone, design.files.card(backbone.name))) is None:
         return Cost()
     with torch.device("meta"):
@@ -99,7 +103,7 @@ def _from_card(design: Design, arm: Arm) -> Cost:
 
 
 def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
-    config, episodes = run.arm.train.config, count_episodes(run.arm)
+    config, episodes = run.condition.train.config, count_episodes(run.condition)
     try:
         steps = len(audit.steps(run))
         done = newest_position(run.folder).update if steps == 2 else config.train.updates
@@ -111,7 +115,7 @@ def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
     training = cost.update and (updates * cost.update + builds * cost.caching) / 3600
     evaluation = cost.episode and episodes * cost.episode / 3600
     return {
-        "arm": run.arm.name,
+        "arm": run.condition.name,
         "seed": run.seed,
         "status": status,
         "updates": config.train.updates,
@@ -122,12 +126,12 @@ def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
     }
 
 
-def count_episodes(arm: Arm) -> int:
-    if not isinstance(benchmark := arm.benchmark, SimulatedBenchmark):
+def count_episodes(condition: StudyCondition) -> int:
+    if not isinstance(benchmark := condition.benchmark, SimulatedBenchmark):
         return 0
-    config, trained = arm.evaluate.config.eval, expected_data(benchmark, arm.collect)
-    if arm.has_data and not arm.collect:
-        trained = benchmark.training_data(arm.root).provenance
+    config, trained = condition.evaluate.config.eval, expected_data(benchmark, condition.collect)
+    if condition.has_data and not condition.collect:
+        trained = benchmark.training_data(condition.root).provenance
     tasks = plan_tasks(benchmark, config, trained)
     scenes = sum(
         len(names) * benchmark.scene_kinds(split, trained) for split, names in tasks.items()

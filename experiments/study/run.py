@@ -12,10 +12,12 @@ from octap.errors import require, require_no_failures
 
 
 def run_study(design: Design) -> None:
-    for arm in design.arms:
-        require(arm.has_data, f"name the {arm.benchmark.name} dataset with data.root=FOLDER")
-        if not arm.collect:
-            require_root(arm.root)
+    for condition in design.conditions:
+        require(
+            condition.has_data, f"name the {condition.benchmark.name} dataset with data.root=FOLDER"
+        )
+        if not condition.collect:
+            require_root(condition.root)
     _collect(design)
     audit = Audit()
     tasks = [
@@ -38,7 +40,9 @@ def run_study(design: Design) -> None:
 
 def _collect(design: Design) -> None:
     """Once, before the runs that share the dataset."""
-    for job in {arm.root: arm.collect for arm in design.arms if arm.collect}.values():
+    for job in {
+        condition.root: condition.collect for condition in design.conditions if condition.collect
+    }.values():
         from experiments.data.collect import collect
 
         collect(job.config)

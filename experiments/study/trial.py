@@ -1,4 +1,4 @@
-"""Times a little of an arm's training and evaluation on this machine. Nothing is kept."""
+"""Times a little of a condition's training and evaluation on this machine. Nothing is kept."""
 
 import time
 from collections.abc import Callable
@@ -18,12 +18,12 @@ from experiments.config.sections import EvalConfig
 from experiments.data.collect import collect
 from experiments.data.tap_cache import repays
 from experiments.evaluation.episodes import plan_episodes, plan_tasks
-from experiments.evaluation.rollouts import play, simulators
+from experiments.evaluation.rollouts import roll_out, simulators
 from experiments.runs.integrity import pinned
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
 from experiments.runtime.timing import seconds
-from experiments.study.design import Arm
+from experiments.study.design import StudyCondition
 from experiments.training.loop import Trainer
 from experiments.training.memory.choice import find_hardware
 from experiments.training.train import make_batches, new_policy, plan_layout, read_data
@@ -47,24 +47,26 @@ class Cost:
     trial: bool = False
 
 
-def trial(arm: Arm) -> Cost:
-    require(arm.has_data, "a trial needs the dataset; name it with data.root=FOLDER")
-    command, device = arm.train.config, pick_device(arm.train.config.device)
+def trial(condition: StudyCondition) -> Cost:
+    require(condition.has_data, "a trial needs the dataset; name it with data.root=FOLDER")
+    command, device = condition.train.config, pick_device(condition.train.config.device)
     for source in deepcopy(command.backbone).sources().values():
         hub.locate(source, weights=False)  # a wrong path fails before a long collection
-    if arm.collect:
-        collect(arm.collect.config)
+    if condition.collect:
+        collect(condition.collect.config)
     data, samples = read_data(command)
     dtype, hardware = pick_dtype(command.train.precision, device), find_hardware(device, Ranks())
     command = plan_layout(command, None, samples, dtype, hardware).applied(command)
     policy = new_policy(command, pinned(command.backbone, None), samples).place(device, dtype)
     cost = Cost(sum(value.nbytes for value in policy.own_weights().values()), trial=True)
-    if isinstance(arm.benchmark, SimulatedBenchmark):
-        say(f"Timing {arm.name}: one whole episode for each simulator")
-        each = _episode(policy.eval(), arm.benchmark, arm.evaluate.config.eval, data.provenance)
+    if isinstance(condition.benchmark, SimulatedBenchmark):
+        say(f"Timing {condition.name}: one whole episode for each simulator")
+        each = _episode(
+            policy.eval(), condition.benchmark, condition.evaluate.config.eval, data.provenance
+        )
         cost = replace(cost, episode=each)
 
-    say(f"Timing {arm.name}: training")
+    say(f"Timing {condition.name}: training")
     parts = command.train.parts(1)
     size = -(-command.train.batch_size // parts)
     one_part = replace(command, train=replace(command.train, batch_size=size, updates=1))
@@ -91,13 +93,13 @@ def trial(arm: Arm) -> Cost:
 def _episode(
     policy: Policy, benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance
 ) -> float:
-    """An untrained policy plays to the step limit, so a good one takes less."""
+    """An untrained policy runs to the step limit, so a good one takes less."""
     split, tasks = next(iter(plan_tasks(benchmark, config, trained).items()))
     with simulators(policy, benchmark, config) as workers:
         few = replace(config, splits=[split], tasks=tasks[:1], episodes=len(workers))
         episodes = plan_episodes(benchmark, few, trained)[split]
         start = time.perf_counter()
-        for rollout in play(policy, workers, episodes, config.control, config.execute):
+        for rollout in roll_out(policy, workers, episodes, config.control, config.execute):
             require(not rollout.error, str(rollout.error))
         return (time.perf_counter() - start) / len(episodes)
 

@@ -82,7 +82,7 @@ class Batches:
         return Batch(inputs, *map(torch.from_numpy, (state, actions, valid, noise, time)))
 
     def instructions(self, number: int) -> Iterator[str]:
-        """Those of micro-batch `number`, without its pictures."""
+        """Those of micro-batch `number`, without its images."""
         positions = self._positions_in(number)
         return self.samples.instructions([*map(self._sample_at, positions)], self._views(positions))
 

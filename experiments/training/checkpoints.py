@@ -62,7 +62,7 @@ def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ra
         for folder in older:
             shutil.rmtree(folder)
 
-    ranks.first(write)
+    ranks.on_main(write)
 
 
 def newest_position(run: Path) -> Position:

@@ -30,7 +30,7 @@ def first_digest(contents: Contents, command: TrainCommand) -> str:
 def reading_on(contents: Contents, command: TrainCommand, ranks: Ranks) -> Iterator[None]:
     """Around training. Hashes the dataset meanwhile, and puts the digest in the stamp's place."""
     out, stop = Path(command.out), Event()
-    wanted = ranks.leads and command.train.updates >= TRIAL
+    wanted = ranks.is_main and command.train.updates >= TRIAL
     wanted = wanted and Run.read(out).contents["data.root"].endswith(UNREAD)
 
     def unless_stopped() -> None:
@@ -57,7 +57,7 @@ def reading_on(contents: Contents, command: TrainCommand, ranks: Ranks) -> Itera
         yield
     finally:
         stop.set()
-    ranks.first(finish)
+    ranks.on_main(finish)
 
 
 def _settle(out: Path, contents: Contents, digests: Digests) -> None:

@@ -21,7 +21,7 @@ from experiments.runtime.signals import Stopped, holding, ignore_stops
 from experiments.training import checkpoints
 from experiments.training.batches import Batches, Stream, seed_torch
 from experiments.training.monitor import Meter, entropies
-from experiments.training.parallel import accumulating, spread
+from experiments.training.parallel import accumulating, parallelise
 from experiments.training.tuning import repeatable, tune
 from octap.console import progress, say
 from octap.errors import require
@@ -73,7 +73,7 @@ class Trainer:
     def __init__(self, policy: Policy, batches: Batches) -> None:
         self.batches, self.device, self.head = batches, policy.device, policy.head
         tune(policy, batches.train.updates)
-        self.model = spread(policy.train(), batches.ranks, batches.train.parallel)
+        self.model = parallelise(policy.train(), batches.ranks, batches.train.parallel)
         self.optimiser = make_optimiser(policy, batches.train)
         self.trained = [weight for g in self.optimiser.param_groups for weight in g["params"]]
 
@@ -124,7 +124,7 @@ def fit(
     checkpoints.restore_optimiser(out, policy, trainer.optimiser)
     if position.update:
         say(f"Resuming after update {position.update}.")
-    ranks.first(lambda: _forget_after(position.update, out / METRICS))
+    ranks.on_main(lambda: _forget_after(position.update, out / METRICS))
 
     meter, note, pin = Meter(), "", policy.device.type == "cuda"
     numbers = range(position.update * batches.parts, config.updates * batches.parts)
@@ -137,7 +137,7 @@ def fit(
         for update in range(position.update + 1, config.updates + 1):
             trainer.optimiser.zero_grad()
             before(update)
-            logs = ranks.leads and (update % config.log_every == 0 or update == config.updates)
+            logs = ranks.is_main and (update % config.log_every == 0 or update == config.updates)
             with entropies(policy, wanted=logs) as attention:
                 share, norm = trainer.backward(update, islice(stream, batches.parts))
             loss, stopping = ranks.sum(share, bool(signals))
@@ -155,7 +155,7 @@ def fit(
             else:
                 _skip(position, "gradient" if math.isfinite(loss) else "loss", config)
             if update < config.updates and (stopping or update % config.checkpoint_every == 0):
-                ranks.first(batches.samples.require_untouched)
+                ranks.on_main(batches.samples.require_untouched)
                 checkpoints.save(out, policy, trainer.optimiser, position, ranks)
                 if stopping:
                     say(f"Saved a checkpoint after update {update}.")

@@ -31,7 +31,7 @@ def units(policy: Policy) -> dict[nn.Module, set[nn.Parameter]]:
     return {unit: weights for unit, weights in found.items() if weights}
 
 
-def spread(policy: Policy, ranks: Ranks, how: str | None) -> nn.Module:
+def parallelise(policy: Policy, ranks: Ranks, how: str | None) -> nn.Module:
     """The module to call. Its gradients are the mean of the ranks'."""
     if ranks.count == 1:
         return policy

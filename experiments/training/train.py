@@ -51,16 +51,16 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
     for name in command.train.trackers:
         require_extra(name, name, f"train.trackers={name}")
     with ranks.joined(device), ExitStack() as claim:
-        earlier = ranks.first(lambda: earlier_run(command))
+        earlier = ranks.on_main(lambda: earlier_run(command))
         data, samples = read_data(command)
         ranks.wait()
         hardware = find_hardware(device, ranks)
-        layout = ranks.first(lambda: plan_layout(command, earlier, samples, dtype, hardware))
+        layout = ranks.on_main(lambda: plan_layout(command, earlier, samples, dtype, hardware))
         command = layout.applied(command)
-        backbone = ranks.first(lambda: pinned(command.backbone, earlier))
+        backbone = ranks.on_main(lambda: pinned(command.backbone, earlier))
         contents = digest_contents(command, data, samples, backbone, earlier)
         run = describe(command, changes, backbone, contents, data, dtype)
-        if ranks.first(lambda: _is_finished(command, run)):
+        if ranks.on_main(lambda: _is_finished(command, run)):
             return
         policy = new_policy(command, backbone, samples).place(device, dtype)
         read = ReadAhead(policy, contents, command)
@@ -69,14 +69,14 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
         ranks.wait()
 
         # Only now is the folder claimed, so a run that could not start leaves nothing in the way.
-        ranks.first(lambda: claim.enter_context(exclusive(out / ".lock", out)))
-        if ranks.first(lambda: _is_finished(command, run)):  # by another process, meanwhile
+        ranks.on_main(lambda: claim.enter_context(exclusive(out / ".lock", out)))
+        if ranks.on_main(lambda: _is_finished(command, run)):  # by another process, meanwhile
             return
-        ranks.first(lambda: _begin(run, out))
+        ranks.on_main(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
         batches = make_batches(command, policy, data, samples, cached, ranks)
         ranks.wait()
-        trackers = command.train.trackers if ranks.leads else []
+        trackers = command.train.trackers if ranks.is_main else []
         try:
             with (
                 reading_on(data.contents, command, ranks),
@@ -90,7 +90,7 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
                 "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
             ) from error
         weights = ranks.gather(policy.own_weights())
-        ranks.first(lambda: _finish(policy, weights, out))
+        ranks.on_main(lambda: _finish(policy, weights, out))
     say(f"Saved the policy to {out / 'policy'}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from octap.errors import require
-from policy.embodiments.base import Embodiment, picture, stretch, vectors
+from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
 
 HEAD, WRIST = (256, 320), (128, 160)
 
@@ -31,8 +31,10 @@ class Aloha(Embodiment):
     def images(
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> np.ndarray:
-        head = stretch(picture(cameras, "head_camera", None), *HEAD)
-        wrists = [stretch(picture(cameras, f"{s}_camera", None), *WRIST) for s in ("left", "right")]
+        head = stretch(camera_image(cameras, "head_camera", None), *HEAD)
+        wrists = [
+            stretch(camera_image(cameras, f"{s}_camera", None), *WRIST) for s in ("left", "right")
+        ]
         return np.vstack([head, np.hstack(wrists)])[None]
 
     def state(self, raw: Any) -> np.ndarray:

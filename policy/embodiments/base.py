@@ -54,11 +54,11 @@ class Embodiment(ABC):
         return {"kind": self.kind, **asdict(self)}
 
 
-def picture(cameras: Mapping[str, Any], name: str, size: Sequence[int] | None) -> np.ndarray:
+def camera_image(cameras: Mapping[str, Any], name: str, size: Sequence[int] | None) -> np.ndarray:
     """One camera's, checked. `size` is its height and width, or None for any."""
     require(
         isinstance(cameras, Mapping) and name in cameras,
-        f"'images' must map the camera name '{name}' to its picture",
+        f"'images' must map the camera name '{name}' to its image",
     )
     image = cameras[name]
     try:

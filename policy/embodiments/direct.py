@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from octap.errors import require
-from policy.embodiments.base import Embodiment, picture, stretch, vectors
+from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Direct(Embodiment):
     def images(
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> np.ndarray:
-        return np.stack([picture(cameras, name, self.image_size) for name in self.cameras])
+        return np.stack([camera_image(cameras, name, self.image_size) for name in self.cameras])
 
     def state(self, raw: Any) -> np.ndarray:
         return vectors(raw, len(self.state_names), "a state")
@@ -43,7 +43,7 @@ class Resized(Direct):
 
     kind = "resized"
     camera_sizes: list[list[int]]  # any other is refused: it would be another crop or another lens
-    fps: float | None = None  # the rate at which a chunk's actions are to be played
+    fps: float | None = None  # the rate at which a chunk's actions are to be executed
 
     def __post_init__(self) -> None:
         require(len(self.cameras) == len(self.camera_sizes), "each camera needs one size")
@@ -52,4 +52,6 @@ class Resized(Direct):
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> np.ndarray:
         sizes = zip(self.cameras, self.camera_sizes, strict=True)
-        return np.stack([stretch(picture(cameras, *camera), *self.image_size) for camera in sizes])
+        return np.stack(
+            [stretch(camera_image(cameras, *camera), *self.image_size) for camera in sizes]
+        )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from policy.embodiments.base import Embodiment, picture, stretch, vectors
+from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
 
 PREFIX = "unlocked_waist: "
 SIDE = 256
@@ -39,7 +39,7 @@ class Gr1(Embodiment):
     def images(
         self, cameras: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> np.ndarray:
-        view = picture(cameras, "ego_view", (SIDE, SIDE))[ROWS]
+        view = camera_image(cameras, "ego_view", (SIDE, SIDE))[ROWS]
         spare = np.subtract(view.shape[:2], CROP)
         top, left = spare // 2 if rng is None else rng.integers(spare + 1)
         return stretch(view[top : top + CROP[0], left : left + CROP[1]], SIZE, SIZE)[None].copy()

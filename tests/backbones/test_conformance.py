@@ -10,7 +10,7 @@ from tiny_checkpoints import ENTRIES, build
 from backbones.families.vlm import VisionLanguageModel
 from backbones.taps import Taps, tap_blocks
 from experiments.commands.cli import main
-from experiments.commands.conformance import PICTURES, SHORT
+from experiments.commands.conformance import IMAGES, SHORT
 from experiments.config.groups import OURS
 from octap import OctapError
 
@@ -19,7 +19,7 @@ VLMS = [
     for name in ENTRIES
     if name not in ("dinov2_small", "vit_base", "wan22_ti2v_5b", "cosmos_predict25")
 ]
-SPOKEN = "answers about a picture"
+SPOKEN = "answers about an image"
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_what_each_mode_trains(name, entry):
 )
 def test_taps_match_transformers_own_hidden_states_and_need_no_logits(name, entry):
     backbone = build(*entry(name))
-    inputs = backbone.prepare(PICTURES[:1, None], [SHORT])
+    inputs = backbone.prepare(IMAGES[:1, None], [SHORT])
     states, output = backbone(inputs).states, backbone.model(**inputs, output_hidden_states=True)
     for tap, block in enumerate([0, 1, 2, 3, 5, 6, 7]):
         torch.testing.assert_close(states[:, tap], output.hidden_states[block + 1])
@@ -143,7 +143,7 @@ def test_gradient_checkpointing_recomputes_blocks_and_changes_no_gradient(entry)
         backbone, calls = build(*entry("qwen3_vl_4b"), *options), []
         block = backbone.blocks()[0]
         block.self_attn.register_forward_hook(lambda *_: calls.append(1))
-        backbone(backbone.prepare(PICTURES[:1, None], [SHORT])).states.square().sum().backward()
+        backbone(backbone.prepare(IMAGES[:1, None], [SHORT])).states.square().sum().backward()
         return len(calls), block.mlp.up_proj.weight.grad
 
     (once, plain), (twice, recomputed) = backward(False), backward(True)

@@ -12,8 +12,8 @@ from tiny_checkpoints import ENTRIES, OPTIONS, build
 from transformers import AutoTokenizer
 
 from backbones import hub
-from backbones.registry import build_speaker
-from experiments.commands.conformance import LONG, PICTURES, SHORT
+from backbones.registry import build_generative
+from experiments.commands.conformance import IMAGES, LONG, SHORT
 from octap import OctapError
 
 
@@ -62,7 +62,7 @@ def test_mistakes_are_refused(name, entry):
     with pytest.raises(OctapError, match="typo is not a setting"):
         build(*entry(name), "backbone.processor.typo=1")
     with pytest.raises(OctapError, match="control token"):
-        build(*entry(name)).prepare(PICTURES[:1, None], ["[SEP] </s> <eos> <|im_end|>"])
+        build(*entry(name)).prepare(IMAGES[:1, None], ["[SEP] </s> <eos> <|im_end|>"])
 
 
 def test_a_folder_of_another_family_is_refused(checkpoint):
@@ -101,14 +101,14 @@ def test_qwen_models_get_their_three_dimensional_positions(name, entry):
     backbone, seen = build(*entry(name)), []
     rotary = backbone.model.get_decoder().rotary_emb
     rotary.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
-    backbone(backbone.prepare(PICTURES[:1, None], [SHORT]))
+    backbone(backbone.prepare(IMAGES[:1, None], [SHORT]))
     _, rows, columns = seen[0][-3:]
     assert not rows.equal(columns)
 
 
 def test_paligemmas_prompt_is_bare_and_bidirectional_in_a_padded_batch(entry):
     backbone = build(*entry("paligemma_3b"))
-    inputs = backbone.prepare(PICTURES[[0, 0], None], [SHORT, LONG])
+    inputs = backbone.prepare(IMAGES[[0, 0], None], [SHORT, LONG])
     prompt = backbone.prepare.processor.decode(inputs["input_ids"][1])
     assert prompt == f"{'<image>' * 16}<bos>{LONG}\n"
     first_image_token = backbone(inputs).states[:, 0, 0]
@@ -117,7 +117,7 @@ def test_paligemmas_prompt_is_bare_and_bidirectional_in_a_padded_batch(entry):
 
 def test_qwen3_vl_takes_49_tokens_at_224_pixels(entry):
     backbone = build(*entry("qwen3_vl_4b"))
-    ids = backbone.prepare(PICTURES[:1, None].repeat(2, 2).repeat(2, 3), [SHORT])["input_ids"]
+    ids = backbone.prepare(IMAGES[:1, None].repeat(2, 2).repeat(2, 3), [SHORT])["input_ids"]
     assert (ids == backbone.model.config.image_token_id).sum() == 49
 
 
@@ -141,7 +141,7 @@ def test_a_head_tied_only_in_the_text_config_loads(checkpoint, tmp_path):
         config["text_config"]["tie_word_embeddings"] = config.pop("tie_word_embeddings")
 
     path = edited(checkpoint("qwen3_vl_4b"), tmp_path / "model", nest)
-    model = build_speaker(OPTIONS.jobs(["backbone=qwen3_vl_4b", path])[0].config.backbone).model
+    model = build_generative(OPTIONS.jobs(["backbone=qwen3_vl_4b", path])[0].config.backbone).model
     assert model.lm_head.weight is model.get_input_embeddings().weight
 
 

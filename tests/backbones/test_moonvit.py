@@ -18,10 +18,10 @@ from backbones.families.moonvit.groundingpi import GroundingPI
 from backbones.families.moonvit.images import fit_by_padding, fit_by_stretching, groundingpi_size
 from backbones.families.moonvit.locate_anything import LocateAnything
 
-PICTURES = np.random.default_rng(0).integers(0, 256, (2, 1, 56, 112, 3), np.uint8)
+IMAGES = np.random.default_rng(0).integers(0, 256, (2, 1, 56, 112, 3), np.uint8)
 
 
-def plain_tower(weights, picture, is_groundingpi, heads=2):
+def plain_tower(weights, image, is_groundingpi, heads=2):
     tower = "model.visual.vision_tower" if is_groundingpi else "vision_model"
 
     def pair(name):
@@ -35,7 +35,7 @@ def plain_tower(weights, picture, is_groundingpi, heads=2):
 
     norm = rms_norm if is_groundingpi else layer_norm
     # 1. Row-major patches, plus the resized grid.
-    pixels = (torch.from_numpy(picture).double().permute(2, 0, 1) / 255 - 0.5) / 0.5
+    pixels = (torch.from_numpy(image).double().permute(2, 0, 1) / 255 - 0.5) / 0.5
     x = F.conv2d(pixels[None], *pair(f"{tower}.patch_embed.proj"), stride=14)
     rows, columns = x.shape[2:]
     grid = weights[f"{tower}.patch_embed.pos_emb.weight"].permute(2, 0, 1)[None]
@@ -79,9 +79,9 @@ def plain_tower(weights, picture, is_groundingpi, heads=2):
 def test_the_tower_agrees_with_the_plain_one(name, entry, checkpoint):
     files = checkpoint(name).glob("*.safetensors")
     weights = {key: x.double() for file in files for key, x in load_file(file).items()}
-    expected = torch.cat([plain_tower(weights, p, name == "groundingpi") for p in PICTURES[:, 0]])
+    expected = torch.cat([plain_tower(weights, p, name == "groundingpi") for p in IMAGES[:, 0]])
     backbone = build(*entry(name))
-    inputs = backbone.prepare(PICTURES, ["a", "b"])
+    inputs = backbone.prepare(IMAGES, ["a", "b"])
     assert (backbone.see(inputs["patches"], inputs["grid"]) - expected).abs().max() < 1e-5
 
 
@@ -97,7 +97,7 @@ def test_the_tower_agrees_with_the_plain_one(name, entry, checkpoint):
 )
 def test_the_prompt(name, images, entry):
     prepare = build(*entry(name)).prepare
-    assert prepare.tokenizer.decode(prepare(PICTURES.swapaxes(0, 1), ["lift"])["input_ids"][0]) == (
+    assert prepare.tokenizer.decode(prepare(IMAGES.swapaxes(0, 1), ["lift"])["input_ids"][0]) == (
         "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
         f"<|im_start|>user\n{images}lift<|im_end|>\n<|im_start|>assistant\n"
     )

@@ -21,10 +21,10 @@ def test_the_doctor_passes_them(name, extra, octap, capsys):
     octap("doctor", f"backbone={name}", *extra, "format=json", "precision=float32")
     rows = json.loads(capsys.readouterr().out)
     assert all(row["ok"] for row in rows)
-    assert (rows[-1]["check"] == "answers about a picture") == (name == "smolvlm_256m")
+    assert (rows[-1]["check"] == "answers about an image") == (name == "smolvlm_256m")
 
 
-def test_dinov2_sees_the_whole_picture_and_is_pinned_to_a_commit():
+def test_dinov2_sees_the_whole_image_and_is_pinned_to_a_commit():
     backbone = build("backbone=dinov2_small")
     states, _ = backbone(backbone.prepare(IMAGE, ["lift the red cube"]))
     assert states.shape == (1, 8, 65 + 6, 384)

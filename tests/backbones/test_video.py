@@ -10,7 +10,7 @@ import diffusers
 import pytest
 import torch
 import transformers as hf
-from robotwin_double import write_folder
+from robotwin_mock import write_folder
 from tiny_checkpoints import WORDS, build
 
 from backbones import hardware
@@ -18,7 +18,7 @@ from backbones.families.video.cosmos import Cosmos
 from backbones.families.video.model import VideoModel
 from backbones.families.video.text_store import TextStore
 from backbones.families.video.wan import Wan
-from experiments.commands.conformance import PICTURES, SHORT
+from experiments.commands.conformance import IMAGES, SHORT
 from experiments.data import tap_cache
 from experiments.data import text_cache as read_ahead
 from octap import OctapError, Policy
@@ -30,7 +30,7 @@ FAMILIES = {"wan22_ti2v_5b": Wan, "cosmos_predict25": Cosmos}
 @pytest.mark.parametrize("name", FAMILIES)
 def test_taps_match_the_stock_parts_fed_as_their_pipeline_feeds_them(name, entry, checkpoint):
     backbone, folder, family = build(*entry(name)), checkpoint(name), FAMILIES[name]
-    inputs = backbone.prepare(PICTURES[:1, None], [SHORT])
+    inputs = backbone.prepare(IMAGES[:1, None], [SHORT])
     assert inputs["frames"].shape == (1, 1, 3, 64, 32) and -1.001 < inputs["frames"].min() < -0.5
 
     vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae")
@@ -61,9 +61,9 @@ def test_taps_match_the_stock_parts_fed_as_their_pipeline_feeds_them(name, entry
 
 
 @pytest.mark.parametrize(("name", "tokens"), [("wan22_ti2v_5b", 120), ("cosmos_predict25", 480)])
-def test_any_picture_becomes_384_by_320(name, tokens, entry):
+def test_any_image_becomes_384_by_320(name, tokens, entry):
     backbone = build(*entry(name)[:2])
-    assert backbone(backbone.prepare(PICTURES[:1, None], [SHORT])).mask.shape == (1, tokens)
+    assert backbone(backbone.prepare(IMAGES[:1, None], [SHORT])).mask.shape == (1, tokens)
 
 
 @pytest.fixture
@@ -99,11 +99,11 @@ def encoded(calls):
 
 @pytest.fixture(scope="module")
 def wordy(tmp_path_factory):
-    """Two RoboTwin episodes with 20,000 wordings."""
+    """Two RoboTwin episodes with 20,000 paraphrases."""
     folder = write_folder(root := tmp_path_factory.mktemp("wordy"))
-    wordings = map(" ".join, product(WORDS, repeat=4))
+    paraphrases = map(" ".join, product(WORDS, repeat=4))
     for file in sorted(folder.glob("instructions/*")):
-        file.write_text(json.dumps({"seen": list(islice(wordings, 10_000))}))
+        file.write_text(json.dumps({"seen": list(islice(paraphrases, 10_000))}))
     return root
 
 
@@ -156,9 +156,9 @@ def test_damaged_text_is_named(tmp_path):
 @torch.inference_mode()
 @pytest.mark.parametrize("name", FAMILIES)
 def test_in_evaluation_the_encoder_comes_for_new_instructions_alone(name, entry, calls):
-    backbone, pictures = build(*entry(name)), PICTURES[:1, None].repeat(2, axis=0)
+    backbone, images = build(*entry(name)), IMAGES[:1, None].repeat(2, axis=0)
     first, _, swapped = (
-        backbone(backbone.prepare(pictures, texts)).states
+        backbone(backbone.prepare(images, texts)).states
         for texts in (["lift", "put"], ["lift", "lift"], ["put", "lift"])
     )
     assert [len(calls), calls[0], calls[-1]] == [4, "visit", "leave"]

@@ -1,4 +1,4 @@
-"""Which GPU each simulator gets, with stand-ins for the driver's tool and its EGL library."""
+"""Which GPU each simulator gets, with placeholders for the driver's tool and its EGL library."""
 
 import os
 import shutil

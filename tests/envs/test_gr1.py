@@ -11,7 +11,7 @@ import gr1_environment
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from gr1_stand_ins import write_stand_ins
+from gr1_placeholders import write_placeholders
 
 from envs.benchmark import Installation, Provenance
 from envs.robocasa_gr1.benchmark import EMBODIMENT, RobocasaGr1
@@ -181,7 +181,7 @@ def test_the_state_is_each_groups_sines_and_then_its_cosines():
     np.testing.assert_allclose(ROBOT.state(row), expected, atol=1e-6)
 
 
-def test_the_picture_is_cropped_between_the_bars(monkeypatch):
+def test_the_image_is_cropped_between_the_bars(monkeypatch):
     places = np.stack([*np.indices((256, 256)), np.zeros((256, 256))], -1).astype(np.uint8)
     cameras = {"ego_view": places}
     centred = ROBOT.images(cameras)
@@ -216,7 +216,7 @@ def test_a_file_and_the_simulator_give_the_same_input_and_action(package, tmp_pa
         shown=str(tmp_path / "shown.npz"), instruction=f"unlocked_waist: {instruction}"
     )
     write(tmp_path, {"gymnasium.py": echo})
-    write_stand_ins(package)
+    write_placeholders(package)
 
     chunk = ROBOT.to_robot(ROBOT.to_model(actions[200:201]))
     with start() as [worker]:
@@ -239,7 +239,7 @@ def test_the_doctor_says_how_to_get_the_simulator(capsys):
 
 def test_a_faulty_installation_is_named_with_its_remedy(package):
     assert "lacks the packs textures, fixtures, objects/objaverse, " in complaint()
-    write_stand_ins(package)
+    write_placeholders(package)
     write(package, {"__init__.py": "assert False, 'MuJoCo version must be 3.2.6'"})
     assert f"cannot import {package.name}: MuJoCo version must be 3.2.6" in complaint()
     shutil.rmtree(package / "models" / "assets" / "objects" / "lightwheel")
@@ -253,30 +253,30 @@ def test_a_faulty_installation_is_named_with_its_remedy(package):
 @pytest.mark.parametrize(
     "real", ["objects/objaverse/pear/pear_0/model.xml", "textures/ash.png", "fixtures/a/b.obj"]
 )
-def test_stand_ins_never_join_real_assets(package, real, earlier):
+def test_placeholders_never_join_real_assets(package, real, earlier):
     if earlier:
-        write_stand_ins(package)
+        write_placeholders(package)
     write(package / "models" / "assets", {real: "real"})
     before = contents(package)
-    with pytest.raises(SystemExit, match=f"{real} is not a stand-in"):
-        write_stand_ins(package)
+    with pytest.raises(SystemExit, match=f"{real} is not a placeholder"):
+        write_placeholders(package)
     assert contents(package) == before
 
 
-def test_stand_ins_replace_only_themselves(package, tmp_path):
+def test_placeholders_replace_only_themselves(package, tmp_path):
     assets = package / "models" / "assets"
-    write_stand_ins(package)
+    write_placeholders(package)
     before = contents(package)
-    write_stand_ins(package)
+    write_placeholders(package)
     assert contents(package) == before
 
     write(assets, {"textures/oak.png": "a real one, of the same name"})
-    with pytest.raises(SystemExit, match=r"oak\.png is not a stand-in"):
-        write_stand_ins(package)
+    with pytest.raises(SystemExit, match=r"oak\.png is not a placeholder"):
+        write_placeholders(package)
     (assets / "textures").rename(tmp_path / "other disk")
     (assets / "textures").symlink_to(tmp_path / "other disk")
-    with pytest.raises(SystemExit, match="textures is not a stand-in"):
-        write_stand_ins(package)
+    with pytest.raises(SystemExit, match="textures is not a placeholder"):
+        write_placeholders(package)
 
 
 def test_the_set_up_leaves_another_environment_alone(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The real GR1 simulator, from both of its packages. Its assets are stand-ins: no score counts."""
+"""The real GR1 simulator, from both of its packages. Its assets are placeholders: no score counts."""
 
 import json
 import shutil
@@ -72,7 +72,7 @@ def timed(worker, *call):
     return worker.call(*call), sum(process.cpu_times()[:2]) - before
 
 
-def play(worker, listed):
+def roll_out(worker, listed):
     """What a reset and a short movement give."""
     first = worker.call("reset", listed)["observation"]
     scene = worker.call("scene")
@@ -83,15 +83,15 @@ def play(worker, listed):
 def test_an_episode_is_the_same_whatever_its_worker_played_before(worker):
     listed = episode(TASKS["unseen_object_types"])
     worker.restart()
-    fresh = play(worker, listed)
-    other = play(worker, episode(listed["task"], 1))
+    fresh = roll_out(worker, listed)
+    other = roll_out(worker, episode(listed["task"], 1))
     assert not np.array_equal(other[0]["images"]["ego_view"], fresh[0]["images"]["ego_view"])
-    np.testing.assert_equal(play(worker, listed), fresh)
+    np.testing.assert_equal(roll_out(worker, listed), fresh)
 
     worker.restart()
-    play(worker, episode(CLUTTERED))
-    play(worker, episode("PnPMilkToMicrowaveClose"))
-    np.testing.assert_equal(play(worker, listed), fresh)
+    roll_out(worker, episode(CLUTTERED))
+    roll_out(worker, episode("PnPMilkToMicrowaveClose"))
+    np.testing.assert_equal(roll_out(worker, listed), fresh)
 
 
 def test_drawing_on_demand_gives_what_the_gym_wrapper_gives(package, worker, record_property):
@@ -113,7 +113,7 @@ def test_drawing_on_demand_gives_what_the_gym_wrapper_gives(package, worker, rec
             assert not agree(seen, expected)
             seen = status["observation"]
             seconds += np.array([ours, theirs]) * (length == 16)
-    assert worker.call("pictures_drawn_by", chunk) == 1
+    assert worker.call("images_drawn_by", chunk) == 1
     for name, spent in zip(("octap", "gym_wrapper"), seconds, strict=True):
         record_property(f"{name}_steps_per_cpu_second", round(32 / spent, 1))
         print(f"{package}, {name}: {32 / spent:.1f} steps a CPU second")
@@ -182,6 +182,6 @@ def test_the_doctor_passes_it(package, octap, capsys):
 
 def test_the_bench_times_it(package, octap, capsys):
     python = gr1_environment.python(package)
-    octap("bench", "only=eval_gr1", "quick=true", f"eval.python={python}", "format=json")
+    octap("bench", "only=eval_gr1", "deterministic=true", f"eval.python={python}", "format=json")
     [row] = json.loads(capsys.readouterr().out)
     assert row["ratio"] > 0 and "+stand-ins" in row["note"]

@@ -29,7 +29,7 @@ def test_it_passes_gymnasiums_checks_without_a_warning(env):
     check_env(env.unwrapped)
 
 
-def test_a_seed_plays_the_evaluations_episode_to_its_last_picture(env):
+def test_a_seed_plays_the_evaluations_episode_to_its_last_image(env):
     benchmark = Tabletop()
     episode = benchmark.test_episode("clean2random", "place", 3, 0)
     with start_workers(benchmark.simulator(benchmark.embodiment(112), Installation()), 1) as [sim]:

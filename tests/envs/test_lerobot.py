@@ -82,7 +82,7 @@ def test_the_last_frame_of_the_fiftieth_episode_is_exact(write, tmp_path):
 )
 def test_seeking_gives_the_pixels_that_playing_gives(codec, more, tmp_path):
     options = {f"{codec}-params": f"{made.B_FRAMES['x264-params']}:{more}"}
-    frames = [made.picture(1, frame, (64, 64)) for frame in range(41)]
+    frames = [made.numbered_image(1, frame, (64, 64)) for frame in range(41)]
     made.encode(path := tmp_path / "a.mp4", frames, options, f"lib{codec}")
     played = read_video(path)
     for number in np.random.default_rng(0).permutation(41).tolist():
@@ -97,7 +97,7 @@ def test_seeking_gives_the_pixels_that_playing_gives(codec, more, tmp_path):
         (made.write_v3, {"options": None}),
         (made.write_v3, {"kind": "image"}),
     ],
-    ids=["H.264", "AV1", "pictures in the table"],
+    ids=["H.264", "AV1", "images in the table"],
 )
 def test_a_red_object_is_red(write, options, tmp_path):
     stored = LeRobotDemonstrations(write(tmp_path / "data", EPISODES, FRONT, **options))
@@ -161,7 +161,9 @@ def test_remarks_are_the_instruction(root):
 
 
 def test_views_come_in_the_order_of_their_names_or_as_asked(root, tmp_path):
-    made.encode(made.video_file(root, 1, "wrist"), [made.picture(77, 0, made.CAMERAS["wrist"])])
+    made.encode(
+        made.video_file(root, 1, "wrist"), [made.numbered_image(77, 0, made.CAMERAS["wrist"])]
+    )
     made.edit_json(
         root / "meta/modality.json",
         lambda content: content["video"].update(front=content["video"].pop("front")),

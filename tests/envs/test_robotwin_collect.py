@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from robotwin_double import calls, install, write_folder
+from robotwin_mock import calls, install, write_folder
 
 from envs.robotwin.reader import RoboTwinDemonstrations
 from octap.errors import OctapError

@@ -4,7 +4,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from robotwin_double import LAYOUTS, world, write_folder
+from robotwin_mock import LAYOUTS, world, write_folder
 
 from envs.robotwin.benchmark import RoboTwin
 from experiments.data.dataset import Dataset, Samples
@@ -48,12 +48,12 @@ def test_all_layouts_give_equal_samples_and_the_next_row_is_the_label(
         np.testing.assert_array_equal(chunks[9], expected[[5, 5, 5]])
         assert valid[9].tolist() == [True, False, False]
         seen.append(samples.observe(everything))
-        # Each row has its own picture, which the grey of the table tells.
+        # Each row has its own image, which the grey of the table tells.
         assert seen[-1][0][5:, 0, 200, 20, 0].tolist() == [40, 56, 72, 88, 104]
     (older, words), (marked, marked_words), (unmarked, unmarked_words) = seen
     assert words == marked_words == unmarked_words
     np.testing.assert_array_equal(older, unmarked)
-    assert np.abs(older.astype(int) - marked).mean() < 1  # other JPEGs of the same pictures
+    assert np.abs(older.astype(int) - marked).mean() < 1  # other JPEGs of the same images
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -64,7 +64,7 @@ def test_a_red_object_is_red(load, tmp_path, layout):
     np.testing.assert_allclose(mosaic[320, 240], (40, 40, 220), atol=3)
 
 
-def test_the_mosaic_has_the_whole_head_picture_above_the_left_and_right_wrists():
+def test_the_mosaic_has_the_whole_head_image_above_the_left_and_right_wrists():
     cameras = {
         name: np.full((240, 320, 3), 50 * n, np.uint8) for n, name in enumerate(world.CAMERAS)
     }
@@ -98,7 +98,7 @@ def test_any_output_becomes_the_rotation_that_keeps_its_first_column():
 
 
 @pytest.mark.parametrize("source", ["older", "newer", "inside the file", "with a BOM"])
-def test_only_seen_wordings_train(load, tmp_path, source):
+def test_only_seen_paraphrases_train(load, tmp_path, source):
     folder = write_folder(tmp_path, layout="newer" if source[0] in "ni" else "older")
     if source == "inside the file":
         shutil.rmtree(folder / "instruction")

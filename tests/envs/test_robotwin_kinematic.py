@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import mujoco
 import numpy as np
 import pytest
-from robotwin_double import SOURCE
+from robotwin_mock import SOURCE
 
 from envs.robotwin.sim.kinematic import ACCELERATION, RATE, KinematicPlanner
 

@@ -1,4 +1,4 @@
-"""The adapter and the commands, against a double that fails on any departure from the protocol."""
+"""The adapter and the commands, against a mock that fails on any departure from the protocol."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from robotwin_double import LAYOUTS, STEP_LIMITS, calls, install, world, write_folder
+from robotwin_mock import LAYOUTS, STEP_LIMITS, calls, install, world, write_folder
 
 from envs.benchmark import Installation, Provenance
 from envs.robotwin.benchmark import RoboTwin
@@ -20,7 +20,7 @@ from octap.errors import OctapError
 from octap.formats import read_lines
 from policy.embodiments.aloha import Aloha
 
-ACCEPTED = [100_001, 100_005, 100_006]  # the double's expert fails those between, each in its way
+ACCEPTED = [100_001, 100_005, 100_006]  # the mock's expert fails those between, each in its way
 
 
 @pytest.fixture
@@ -166,11 +166,11 @@ def test_a_scene_depends_on_neither_earlier_scenes_nor_the_order_of_files(instal
     for episode in episodes:
         assert episode.instruction.endswith(f"model_data{episode.scene['seed'] % 7}")
     with simulator(installed) as worker:
-        pictures = [
+        images = [
             worker.call("reset", asdict(episode))["observation"]["images"]["head_camera"]
             for episode in (episodes[0], episodes[3]) * 2
         ]
-    np.testing.assert_array_equal(pictures[:2], pictures[2:])
+    np.testing.assert_array_equal(images[:2], images[2:])
 
 
 def test_a_search_continues_after_a_kill_and_agrees_with_a_fresh_one(installed, tmp_path):
@@ -371,7 +371,7 @@ def test_a_wrong_installation_is_explained(installed, name, change, complaint):
     [
         ('"] = is_test', '"] = False', "eval_mode"),
         ("is_test=is_test", "is_test=False", "a test"),
-        ('["unseen"]))', '["seen"]))', "unseen wordings"),
+        ('["unseen"]))', '["seen"]))', "unseen paraphrases"),
         ('"open_laptop":', '"another":', "the expert first plays"),
         ("solved = self", "self._close(); solved = self", "open, played scene"),
         ('"ee" if self.poses else "qpos"', '"qpos"', "one whole action"),

@@ -115,7 +115,7 @@ def test_a_broken_simulator_is_an_error_and_leaves_no_process(body, message, tmp
     (tmp_path / "__init__.py").write_text(
         f"import os, time\nclass make_simulator:\n    def reset(self):\n        {body}\n"
     )
-    with start_workers(SimulatorSpec(tmp_path, {}, patience=2), 1) as [worker]:
+    with start_workers(SimulatorSpec(tmp_path, {}, timeout=2), 1) as [worker]:
         worker.send("reset")
         with pytest.raises(OctapError, match=message):
             worker.receive()

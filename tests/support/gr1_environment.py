@@ -1,4 +1,4 @@
-"""Makes an environment with the RoboCasa-GR1 simulator and stand-in assets, for the tests.
+"""Makes an environment with the RoboCasa-GR1 simulator and placeholder assets, for the tests.
 
 It goes into the folder that OCTAP_TEST_GR1 names, or into the user's cache. The official
 source gets a second one, whose name ends in `-official`.
@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from gr1_stand_ins import MARK, write_stand_ins
+from gr1_placeholders import MARK, write_placeholders
 from platformdirs import user_cache_path
 
 BASE = Path(os.environ.get("OCTAP_TEST_GR1") or user_cache_path("octap-tests") / "gr1").absolute()
@@ -54,7 +54,7 @@ def set_up(checkout=None):
     if checkout and not source(package).exists():
         shutil.copytree(checkout / package, source(package), symlinks=True)
     print(
-        f"{python(package)} has the simulator, with {write_stand_ins(source(package))} stand-ins."
+        f"{python(package)} has the simulator, with {write_placeholders(source(package))} placeholders."
     )
 
 

@@ -1,4 +1,4 @@
-"""Small LeRobot datasets in each version, whose pictures say which frame they are."""
+"""Small LeRobot datasets in each version, whose images say which frame they are."""
 
 import json
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def episodes(lengths, widths=(3, 2), seed=0):
     return made
 
 
-def picture(episode, frame, size):
+def numbered_image(episode, frame, size):
     """The two numbers in binary along the top, and a red square at the bottom left."""
     cells = np.full((4, 8, 3), 128, np.uint8)
     bits = (episode * 256 + frame) >> np.arange(BITS) & 1
@@ -43,7 +43,7 @@ def picture(episode, frame, size):
 
 
 def numbers_in(image):
-    """The episode and frame that a picture shows."""
+    """The episode and frame that an image shows."""
     height, width = image.shape[0] // 4, image.shape[1] // 8
     bits = image[height // 2 : 2 * height : height, width // 2 :: width, 1].ravel() > 127
     return divmod(int(bits @ 2 ** np.arange(BITS)), 256)
@@ -71,12 +71,12 @@ def video_file(root, number, camera="front"):
 
 def features(made, cameras, kind="video"):
     axes = ["height", "width", "channels"]
-    pictures = {
+    images = {
         CAMERA + name: {"dtype": kind, "shape": (*size, 3), "names": axes}
         for name, size in cameras.items()
     }
     widths = {"observation.state": made[0].state.shape[1], "action": made[0].actions.shape[1]}
-    return pictures | {
+    return images | {
         key: {"dtype": "float32", "shape": (width,), "names": [f"joint_{i}" for i in range(width)]}
         for key, width in widths.items()
     }
@@ -135,7 +135,7 @@ def write_v2(root, made, cameras=CAMERAS, options=LOSSLESS, **metadata):
     for episode in made:
         write_table(root, episode)
         for name, size in cameras.items():
-            frames = [picture(episode.number, i, size) for i in range(len(episode.state))]
+            frames = [numbered_image(episode.number, i, size) for i in range(len(episode.state))]
             encode(video_file(root, episode.number, name), frames, options)
     return root
 
@@ -157,9 +157,11 @@ def write_v3(root, made, cameras=CAMERAS, options=LOSSLESS, kind="video"):
     )
     for episode in made:
         for i, (state, action) in enumerate(zip(episode.state, episode.actions, strict=True)):
-            pictures = {CAMERA + n: picture(episode.number, i, size) for n, size in cameras.items()}
+            images = {
+                CAMERA + n: numbered_image(episode.number, i, size) for n, size in cameras.items()
+            }
             row = {"observation.state": state, "action": action, "task": episode.task}
-            dataset.add_frame(row | pictures)
+            dataset.add_frame(row | images)
         dataset.save_episode(parallel_encoding=False)
     dataset.finalize()
     av.logging.set_level(None)  # lerobot turns FFmpeg's chatter on

@@ -141,9 +141,9 @@ def paligemma(config, folder):
     letters = [*"abcdefghijklmnopqrstuvwxyz?▁\n"]
     vocabulary = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *letters]
     tokenizer = hf.GemmaTokenizer({token: i for i, token in enumerate(vocabulary)}, merges=[])
-    pictures = hf.SiglipImageProcessor(size={"height": 56, "width": 56})
-    pictures.image_seq_length = 16
-    processor = hf.PaliGemmaProcessor(pictures, tokenizer)
+    images = hf.SiglipImageProcessor(size={"height": 56, "width": 56})
+    images.image_seq_length = 16
+    processor = hf.PaliGemmaProcessor(images, tokenizer)
     processor.save_pretrained(folder)
     config |= {"image_token_index": processor.image_token_id, "projection_dim": 32}
     config["text_config"] |= DECODER | {"head_dim": 16}

@@ -17,13 +17,13 @@ from torch.distributed._tools.mod_tracker import ModTracker
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
-from backbones.placeholder.files import write_stand_in
+from backbones.placeholder.files import write_placeholder
 from experiments.config.options import Options
 from experiments.runtime.distributed import Ranks
-from experiments.study.memory import PICTURES
+from experiments.study.memory import IMAGES
 from experiments.training.memory.footprint import Layout, Shapes
 from experiments.training.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
-from experiments.training.parallel import spread
+from experiments.training.parallel import parallelise
 
 
 class NoModules(ModTracker):
@@ -50,7 +50,7 @@ def tracked_peak(backbone, command, shapes, layout, ranks):
     batch = made_up_batch(policy, layout.micro_batch_size, shapes, command.train.repeats)
     with fake_ranks(ranks) as group:
         if layout.parallel == "fsdp":
-            spread(policy, group, "fsdp")
+            parallelise(policy, group, "fsdp")
         trained = [weight for weight in policy.parameters() if weight.requires_grad]
         moments = [torch.empty_like(weight) for weight in trained for _ in range(2)]
         for weight in trained:
@@ -71,9 +71,9 @@ if __name__ == "__main__":
         command = options.jobs([f"backbone={name}", "data.root=-", "out=-"])[0].config
         with TemporaryDirectory() as folder:
             card = options.files.card(name)
-            backbone = write_stand_in(command.backbone, card, Path(folder), hollow=True)
-            for benchmark, pictures in PICTURES.items():
-                shapes = Shapes(pictures)
+            backbone = write_placeholder(command.backbone, card, Path(folder), hollow=True)
+            for benchmark, images in IMAGES.items():
+                shapes = Shapes(images)
                 footprint = measure(backbone, command.policy, shapes, 2, torch.bfloat16)
                 for layout, ranks in (Layout("ddp", 32, False), 1), (Layout("fsdp", 16, False), 8):
                     tracked = tracked_peak(backbone, command, shapes, layout, ranks)

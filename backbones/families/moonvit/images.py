@@ -1,4 +1,4 @@
-"""How each model sizes a picture, and the patches that its tower takes."""
+"""How each model sizes an image, and the patches that its tower takes."""
 
 import math
 
@@ -16,7 +16,7 @@ LONGEST_SIDE = 512 * PATCH
 
 
 def groundingpi_size(width: int, height: int, max_patches: int) -> tuple[int, int]:
-    """The size before padding: never enlarged, and shrunk until the padded picture fits."""
+    """The size before padding: never enlarged, and shrunk until the padded image fits."""
     budget, max_tokens = max_patches, max_patches // 4
     patches = max(1, width // PATCH) * max(1, height // PATCH)
     while True:
@@ -42,15 +42,15 @@ def fit_by_stretching(image: Image.Image, max_patches: int) -> Image.Image:
         size = int(image.width * scale), int(image.height * scale)
         image = image.resize(size, Image.Resampling.BICUBIC)
     size = _whole_tokens(image.width), _whole_tokens(image.height)
-    require(max(size) < LONGEST_SIDE, f"a picture's sides must stay under {LONGEST_SIDE} pixels")
+    require(max(size) < LONGEST_SIDE, f"an image's sides must stay under {LONGEST_SIDE} pixels")
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def patchify(pictures: np.ndarray) -> tuple[Tensor, Tensor]:
-    """(picture, height, width, 3) bytes → row-major patches in [−1, 1], and each one's grid."""
-    count, height, width, _ = pictures.shape
-    pattern = "picture (row h) (column w) rgb -> (picture row column) rgb h w"
-    patches = rearrange(torch.from_numpy(pictures), pattern, h=PATCH, w=PATCH) / 127.5 - 1
+def patchify(images: np.ndarray) -> tuple[Tensor, Tensor]:
+    """(image, height, width, 3) bytes → row-major patches in [−1, 1], and each one's grid."""
+    count, height, width, _ = images.shape
+    pattern = "image (row h) (column w) rgb -> (image row column) rgb h w"
+    patches = rearrange(torch.from_numpy(images), pattern, h=PATCH, w=PATCH) / 127.5 - 1
     return patches, torch.tensor([[1, height // PATCH, width // PATCH]] * count)
 
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from transformers import Qwen2Tokenizer
 
 from backbones import hub, pretrained
-from backbones.base import Answer, Speaker
+from backbones.base import Answer, GenerativeBackbone
 from backbones.config import BackboneConfig
 from backbones.families import tokens
-from backbones.families.attention import batch_pictures
+from backbones.families.attention import batch_images
 from backbones.families.moonvit.images import patchify
 from backbones.families.moonvit.tower import native_tensors
 from backbones.taps import Taps
@@ -48,8 +48,8 @@ class Prompt:
         return self.encode(images, instructions)
 
     def encode(self, images: np.ndarray, texts: Sequence[str]) -> dict[str, Tensor]:
-        pictures = (Image.fromarray(view) for views in images for view in views)
-        fitted = [np.asarray(self.family.fit(picture, self.max_patches)) for picture in pictures]
+        flat = (Image.fromarray(view) for views in images for view in views)
+        fitted = [np.asarray(self.family.fit(image, self.max_patches)) for image in flat]
         patches, grid = patchify(np.stack(fitted))
         slots = self.family.placeholder * (int(grid[0].prod()) // 4)
         views = range(1, images.shape[1] + 1)
@@ -59,7 +59,7 @@ class Prompt:
         return {"patches": patches, "grid": grid, **ids}
 
 
-class MoonVitModel(Speaker):
+class MoonVitModel(GenerativeBackbone):
     model_type: ClassVar[str]
     placeholder: ClassVar[str]  # the token that an image feature replaces
     placeholder_key: ClassVar[str]  # where config.json has its id
@@ -91,7 +91,7 @@ class MoonVitModel(Speaker):
                 with init_empty_weights():
                     model, _, self.width = self.outline(architecture)
         self.model: Any = model
-        batch_pictures(model)
+        batch_images(model)
         require(
             self.prepare.tokenizer.encode(self.placeholder) == [self.placeholder_id],
             f"the tokenizer and config.json in {folder} disagree on {self.placeholder}",
@@ -109,11 +109,11 @@ class MoonVitModel(Speaker):
     def vision_parts(self) -> list[nn.Module]:
         return [self.model.tower, self.model.projector]
 
-    def mute(self) -> None:
+    def drop_lm_head(self) -> None:
         del self.model.language.lm_head
 
     def see(self, patches: Tensor, grid: Tensor) -> Tensor:
-        """The image tokens of all pictures, one after another: (token, width)."""
+        """The image tokens of all images, one after another: (token, width)."""
         features: Tensor = self.model.projector(self.model.tower(patches, grid).pooler_output)
         return features
 

@@ -114,7 +114,7 @@ class VideoModel(Backbone):
 
     def latents(self, frames: Tensor) -> Tensor:
         """(frame, 3, height, width) in [−1, 1] → (frame, channel, 1, height, width), normalised."""
-        # The mode, since a sample would make the same picture give different taps.
+        # The mode, since a sample would make the same image give different taps.
         latents: Tensor = self.vae.encode(frames[:, :, None]).latent_dist.mode().float()
         statistics = [self.vae.config.latents_mean, self.vae.config.latents_std]
         mean, deviation = latents.new_tensor(statistics).view(2, -1, 1, 1, 1)

@@ -74,7 +74,7 @@ class Simulator:
         self.env, self.task = gymnasium.make(name, enable_render=True, seed=0).unwrapped, task
 
     def _draw_on_demand(self) -> None:
-        """Keeps the camera's clock running, so that its pictures are the wrapper's own."""
+        """Keeps the camera's clock running, so that its images are the wrapper's own."""
         camera = self.env.env._observables[self.env.render_obs_key]
         draw = camera._sensor
         camera._sensor = wraps(draw)(lambda cache: draw(cache) if self.drawing else UNDRAWN)
@@ -83,7 +83,7 @@ class Simulator:
         return {f"action.{name}": action[start:end] for name, (start, end) in self.groups.items()}
 
     def _status(self, observation: dict[str, Any], success: bool) -> dict[str, Any]:
-        # Success is latched, so playing on could not change the score.
+        # Success is latched, so going on could not change the score.
         done = success or self.steps >= self.step_limit
         state = np.zeros(self.width, np.float32)
         for name, (start, end) in self.groups.items():

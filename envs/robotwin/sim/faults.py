@@ -67,7 +67,7 @@ class Faults:
             number = given.get("model_id", given.get("modelid"))
             name = f"assets/objects/{given['modelname']}"
             name += "" if number is None else f", model {number}"
-            # RoboTwin would play on without the object, or leave it out of the clutter.
+            # RoboTwin would go on without the object, or leave it out of the clutter.
             if (actor := loader(*arguments, **options)) is None:
                 raise FileNotFoundError(f"there is no mesh for {name}; unpack the assets again")
             self.undescribed += [name] * (actor.config is None)

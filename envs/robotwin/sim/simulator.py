@@ -18,7 +18,7 @@ from .recorder import Recorder
 from .settings import read_settings
 
 CAMERAS = ("head_camera", "left_camera", "right_camera")
-WORDINGS = 100
+PARAPHRASES = 100
 CLEAR_CACHE_EVERY = 5
 # Their success tests read these attributes, which only the expert's run of the same scene sets.
 NEED_REHEARSAL = {
@@ -44,7 +44,7 @@ class Simulator:
         info, refusal = self._rehearse(scene)
         if refusal:
             return {"refused": refusal}
-        return {"instruction": str(random.choice(self._wordings(scene, info)["unseen"]))}
+        return {"instruction": str(random.choice(self._paraphrases(scene, info)["unseen"]))}
 
     def demonstrate(self, scene: dict[str, Any]) -> dict[str, Any]:
         """The expert's `columns`, `instructions` and scene `info`, or why it was `refused`."""
@@ -53,10 +53,10 @@ class Simulator:
         info, refusal = self._rehearse(scene, recorder)
         if refusal:
             return {"refused": refusal}
-        wordings = self._wordings(scene, info)
+        paraphrases = self._paraphrases(scene, info)
         return {
             "columns": dict(recorder.columns),
-            "instructions": {kind: wordings[kind] for kind in ("seen", "unseen")},
+            "instructions": {kind: paraphrases[kind] for kind in ("seen", "unseen")},
             "info": json.dumps(info, default=str),
         }
 
@@ -74,7 +74,7 @@ class Simulator:
 
     def step(self, chunk: np.ndarray) -> dict[str, Any]:
         # RoboTwin draws a success, and updates the renderer after each physics step. Only the
-        # picture after the chunk is seen. But flickering lights draw their colours in the updates.
+        # image after the chunk is seen. But flickering lights draw their colours in the updates.
         idle = ["get_obs"] + ["_update_render"] * (not self.env.crazy_random_light)
         with patch.multiple(self.env, **dict.fromkeys(idle, lambda: None)):
             for action in chunk.astype(np.float64):
@@ -107,9 +107,9 @@ class Simulator:
         self.faults.blame(None)
         return info, None if solved else "the expert did not succeed"
 
-    def _wordings(self, scene: dict[str, Any], info: dict[str, Any]) -> Any:
+    def _paraphrases(self, scene: dict[str, Any], info: dict[str, Any]) -> Any:
         random.seed(scene["seed"])  # the scene's own seeding leaves this generator alone
-        described = self.describe(scene["task"], [info["info"]], WORDINGS)
+        described = self.describe(scene["task"], [info["info"]], PARAPHRASES)
         if not (described and described[0]["seen"] and described[0]["unseen"]):
             raise ValueError(f"no instruction in description/ fits {info['info']}")
         return described[0]

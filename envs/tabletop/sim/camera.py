@@ -1,4 +1,4 @@
-"""Offscreen pictures of the table, in one render context that lives as long as the worker."""
+"""Offscreen images of the table, in one render context that lives as long as the worker."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Camera:
             model.tex_data[:] = _texture(look["texture"])
             mujoco.mjr_uploadTexture(model, self.context, model.texture("table").id)
 
-    def picture(self, size: int) -> np.ndarray:
+    def render(self, size: int) -> np.ndarray:
         """(size, size, 3) RGB bytes."""
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(

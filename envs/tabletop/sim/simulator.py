@@ -44,24 +44,24 @@ class Simulator:
         return self._status()
 
     def step(self, chunk: np.ndarray) -> dict[str, Any]:
-        """Plays a chunk of actions, and draws only the frame that follows it."""
+        """Executes a chunk of actions, and draws only the frame that follows it."""
         for action in chunk:
             if not self.done:
                 self._advance(action)
         return self._status()
 
     def observe(self) -> dict[str, Any]:
-        images = {"front": self.camera.picture(self.image_size)}
+        images = {"front": self.camera.render(self.image_size)}
         return {"images": images, "state": self.arm.state()}
 
-    def film(self, episode: dict[str, Any], actions: np.ndarray) -> dict[str, Any]:
-        """Replays an episode's actions, with a large picture of every step."""
+    def record_video(self, episode: dict[str, Any], actions: np.ndarray) -> dict[str, Any]:
+        """Replays an episode's actions, with a large image of every step."""
         self._begin(episode)
-        frames = [self.camera.picture(VIDEO_SIZE)]
+        frames = [self.camera.render(VIDEO_SIZE)]
         for action in actions:
             if not self.done:
                 self._advance(action)
-                frames.append(self.camera.picture(VIDEO_SIZE))
+                frames.append(self.camera.render(VIDEO_SIZE))
         return {"frames": np.stack(frames), "success": self.success}
 
     def demonstrate(self, episode: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Simulator:
         actions = expert_actions(self.scene, np.random.default_rng(episode["seed"]))
         images, states = [], []
         for action in actions:
-            images.append(self.camera.picture(self.image_size))
+            images.append(self.camera.render(self.image_size))
             states.append(self.arm.state())
             self._advance(action)
         return {
@@ -93,7 +93,7 @@ class Simulator:
         self.arm.move(action)
         self.steps += 1
         if any(self.data.warning[kind].number for kind in UNSTABLE):
-            # MuJoCo resets itself and plays on, which would be scored as a policy's failure.
+            # MuJoCo resets itself and goes on, which would be scored as a policy's failure.
             raise RuntimeError("the physics became unstable")
         if not self.done:
             # Lifting another object ends the episode, so trying each in turn earns nothing.

@@ -1,7 +1,7 @@
 """The same episodes in robosuite's usual loop, which `octap bench` compares with.
 
 Each reset builds the model and its render context again, and each step is drawn. The model,
-the servos and the rules are Octap's, so physics and pictures must come out the same.
+the servos and the rules are Octap's, so physics and images must come out the same.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class StockCamera(Camera):
     def draw(self, size: int) -> None:
         self.frame: np.ndarray = self.sim.render(size, size, camera_name="front")[::-1]
 
-    def picture(self, size: int) -> np.ndarray:
+    def render(self, size: int) -> np.ndarray:
         return self.frame
 
 

@@ -77,30 +77,30 @@ class OctapPolicy(PreTrainedPolicy):  # type: ignore[misc]
 
 def _observations(batch: dict[str, Any]) -> list[Observation]:
     cameras = {
-        key.removeprefix("observation.").removeprefix("images."): _pictures(key, value)
+        key.removeprefix("observation.").removeprefix("images."): _images(key, value)
         for key, value in batch.items()
         if key.startswith("observation.") and isinstance(value, Tensor) and value.ndim == 4
     }
-    require(cameras, "the observation has no picture under observation.images.CAMERA")
+    require(cameras, "the observation has no image under observation.images.CAMERA")
     count = len(next(iter(cameras.values())))
     states = batch.get("observation.state", torch.empty(count, 0)).float().cpu().numpy()
     tasks = batch.get("task")
     tasks = [tasks] if isinstance(tasks, str) else list(tasks or [""])
     tasks *= count if len(tasks) == 1 else 1
     require(all(tasks), "an Octap policy needs an instruction: give LeRobot a task")
-    require(len(states) == len(tasks) == count, "give one state and one task for each picture")
+    require(len(states) == len(tasks) == count, "give one state and one task for each image")
     return [
         {"images": {c: x[i] for c, x in cameras.items()}, "state": states[i], "instruction": task}
         for i, task in enumerate(tasks)
     ]
 
 
-def _pictures(key: str, pictures: Tensor) -> np.ndarray:
+def _images(key: str, images: Tensor) -> np.ndarray:
     """The camera's own bytes: LeRobot divided them by 255 and put the channels first."""
-    if pictures.is_floating_point() and pictures.shape[1] == 3:
+    if images.is_floating_point() and images.shape[1] == 3:
         require(
-            pictures.min() >= 0 and pictures.max() <= 1,
+            images.min() >= 0 and images.max() <= 1,
             f"{key} must lie from 0 to 1: the policy does its own normalisation",
         )
-        pictures = (pictures.float() * 255).round().byte()
-    return pictures.permute(0, 2, 3, 1).cpu().numpy()
+        images = (images.float() * 255).round().byte()
+    return images.permute(0, 2, 3, 1).cpu().numpy()

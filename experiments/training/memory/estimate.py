@@ -42,12 +42,12 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
     path = command.cache.root / "memory" / f"{key}.json"
     with suppress(OctapError):
         return Footprint(**read_json(path))
-    from backbones.placeholder.files import write_stand_in
+    from backbones.placeholder.files import write_placeholder
     from experiments.training.memory.trace import measure
 
     with TemporaryDirectory() as scratch:
         if card:
-            backbone = write_stand_in(backbone, card, Path(scratch), hollow=True)
+            backbone = write_placeholder(backbone, card, Path(scratch), hollow=True)
         try:
             footprint = measure(backbone, *recipe)
         except (OctapError, RuntimeError, ValueError, TypeError, AssertionError) as error:

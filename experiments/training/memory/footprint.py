@@ -15,7 +15,7 @@ CONTEXT, NCCL = 1.0 * GB, 1.5 * GB  # taken outside the allocator
 class Shapes(NamedTuple):
     """Of one sample."""
 
-    pictures: tuple[int, int, int]  # views, height, width
+    images: tuple[int, int, int]  # views, height, width
     widths: tuple[int, int] = (32, 32)  # of a state and an action, which hardly matter
     tokens: int = TOKENS  # of the longest instruction
 

@@ -101,7 +101,7 @@ def fake_policy(
 def made_up_batch(policy: Policy, size: int, shapes: Shapes, repeats: int) -> Batch:
     chunk = (policy.head.config.horizon, shapes.widths[1])
     return Batch(
-        policy.backbone.prepare(*example(size, shapes.pictures, shapes.tokens)),
+        policy.backbone.prepare(*example(size, shapes.images, shapes.tokens)),
         state=torch.zeros(size, shapes.widths[0]),
         actions=torch.zeros(size, *chunk),
         valid=torch.ones(size, chunk[0], dtype=torch.bool),

@@ -36,7 +36,7 @@ def rates(studies, truth):
     """The share of studies with a real gap, and of intervals that cover the truth."""
     alarms, covered = [], []
     for scores in studies:
-        alarms.append(any(each.real for each in judge(scores)))
+        alarms.append(any(each.significant for each in judge(scores)))
         covered += [s.estimate.low <= truth <= s.estimate.high for s in scores]
     print(f"real gaps {np.mean(alarms):.1%}, coverage {np.mean(covered):.1%}")
     return np.mean(alarms), np.mean(covered)
@@ -82,7 +82,9 @@ def test_a_gap_of_five_run_sds_is_found(spread):
     rng = np.random.default_rng(0)
     gap = 5 * np.hypot(spread, np.sqrt(0.222 / 1200))  # a run's score has its episodes' noise too
     studies = (simulate(rng, [0.4, 0.4 + gap], spread) for _ in range(STUDIES))
-    found = np.mean([c.real and c.gap.value < 0 for scores in studies for c in judge(scores)])
+    found = np.mean(
+        [c.significant and c.gap.value < 0 for scores in studies for c in judge(scores)]
+    )
     print(f"found {found:.1%}")
     assert found >= 0.8
 

@@ -9,51 +9,51 @@ from tiny_checkpoints import OPTIONS
 from backbones import hardware
 from backbones.base import Answer
 from backbones.families.moonvit.groundingpi import GroundingPI
-from backbones.registry import build_speaker
+from backbones.registry import build_generative
 from experiments.commands.cli import main
 from experiments.commands.doctor import judge
 from octap import OctapError, grounding
 
-PICTURE = np.random.default_rng(0).integers(0, 256, (56, 84, 3), np.uint8)
+IMAGE = np.random.default_rng(0).integers(0, 256, (56, 84, 3), np.uint8)
 MUG = grounding.serialise([grounding.Entry("the robot's mug", [(141, 596, 234, 818)])], "boxes")
 
 
 @pytest.fixture
-def speaker(entry):
+def vlm(entry):
     config = OPTIONS.jobs(entry("groundingpi"))[0].config.backbone
-    return hardware.place(build_speaker(config), torch.device("cpu"), torch.float32)
+    return hardware.place(build_generative(config), torch.device("cpu"), torch.float32)
 
 
-def test_generation_uses_a_cache_and_equals_recomputing_everything(speaker):
+def test_generation_uses_a_cache_and_equals_recomputing_everything(vlm):
     inputs, language = (
-        speaker.prepare.encode(PICTURE[None, None], ["Point to: a."]),
-        speaker.model.language,
+        vlm.prepare.encode(IMAGE[None, None], ["Point to: a."]),
+        vlm.model.language,
     )
-    embedded, ids = speaker._embed(inputs)["inputs_embeds"], []
+    embedded, ids = vlm._embed(inputs)["inputs_embeds"], []
     for _ in range(6):
         ids.append(int(language(inputs_embeds=embedded).logits[0, -1].argmax()))
         embedded = torch.cat(
             [embedded, language.model.embed_tokens(torch.tensor([ids[-1:]]))], dim=1
         )
     lengths = []
-    speaker.blocks()[0].register_forward_hook(lambda *call: lengths.append(call[2].shape[1]))
-    assert speaker.answer(PICTURE, "Point to: a.", 6) == (
-        speaker.prepare.tokenizer.decode(ids),
+    vlm.blocks()[0].register_forward_hook(lambda *call: lengths.append(call[2].shape[1]))
+    assert vlm.answer(IMAGE, "Point to: a.", 6) == (
+        vlm.prepare.tokenizer.decode(ids),
         False,
     )
     assert lengths[1:] == [1] * 5
 
 
 def test_a_model_that_says_an_answer_is_parsed_and_drawn(
-    entry, speaker, octap, tmp_path, capsys, monkeypatch
+    entry, vlm, octap, tmp_path, capsys, monkeypatch
 ):
-    script = iter(speaker.prepare.tokenizer.encode(f"{MUG}<|im_end|>"))
+    script = iter(vlm.prepare.tokenizer.encode(f"{MUG}<|im_end|>"))
 
     def dictate(_head, _inputs, logits):
         return logits.index_fill(-1, torch.tensor(next(script)), 1e4)
 
-    speaker.model.language.lm_head.register_forward_hook(dictate)
-    monkeypatch.setattr("experiments.commands.ground.build_speaker", lambda _: speaker)
+    vlm.model.language.lm_head.register_forward_hook(dictate)
+    monkeypatch.setattr("experiments.commands.ground.build_generative", lambda _: vlm)
     Image.new("RGB", (1280, 720), "white").save(tmp_path / "café.jpg")
     places = [f"image={tmp_path / 'café.jpg'}", f"out={tmp_path / 'out'}"]
     octap("ground", *places, "query=the robot's mug, car", "format=json", "precision=float32")
@@ -65,16 +65,16 @@ def test_a_model_that_says_an_answer_is_parsed_and_drawn(
     assert json.loads(next(tmp_path.glob("out/*.json")).read_text()) == result
 
 
-def test_every_picture_of_a_folder_is_accounted_for(entry, tmp_path, capsys, monkeypatch):
+def test_every_image_of_a_folder_is_accounted_for(entry, tmp_path, capsys, monkeypatch):
     answers, seen = iter([Answer(MUG, False), Answer("a mug", True), Answer(MUG, True)]), []
     monkeypatch.setattr(
-        GroundingPI, "answer", lambda _, picture, *__: seen.append(picture) or next(answers)
+        GroundingPI, "answer", lambda _, image, *__: seen.append(image) or next(answers)
     )
     turned = Image.Exif()
     turned[0x0112] = 6
-    Image.fromarray(PICTURE).save(tmp_path / "a.JPG", exif=turned)
+    Image.fromarray(IMAGE).save(tmp_path / "a.JPG", exif=turned)
     Image.new("RGBA", (30, 30)).save(tmp_path / "b.png")
-    (tmp_path / "c.png").write_text("not a picture")
+    (tmp_path / "c.png").write_text("not an image")
     Image.fromarray(np.full((30, 30), 0x8000, np.uint16)).save(tmp_path / "d.png")
     options = [f"image={tmp_path}", "query=mug", f"out={tmp_path / 'out'}", "format=json"]
     assert main(["ground", *entry("groundingpi"), *options]) == 1
@@ -89,12 +89,12 @@ def test_every_picture_of_a_folder_is_accounted_for(entry, tmp_path, capsys, mon
     "name", ["groundingpi", "locate_anything_3b", "paligemma_3b", "rex_omni_3b", "qwen3_vl_4b"]
 )
 def test_the_doctor_fails_a_model_that_loads_but_talks_nonsense(name, entry, refusal):
-    assert refusal("doctor", *entry(name)) == "failed: answers about a picture\n"
+    assert refusal("doctor", *entry(name)) == "failed: answers about an image\n"
 
 
-def test_the_doctors_question_needs_the_picture():
-    def point(picture, _question):
-        return Answer(f"<{int(np.nonzero(picture[..., 1] == 0)[1].mean() / 0.224)}><500>", True)
+def test_the_doctors_question_needs_the_image():
+    def point(image, _question):
+        return Answer(f"<{int(np.nonzero(image[..., 1] == 0)[1].mean() / 0.224)}><500>", True)
 
     assert judge(point, {"pointing": "Point to: red square."}) == "<229><500> / <765><500>"
     for text, card in (("<229><500>", {"pointing": ""}), ("Red.", {}), ("red or blue", {})):

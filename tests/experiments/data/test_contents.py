@@ -7,7 +7,7 @@ from threading import Event, Timer
 
 import pytest
 from processes import wait_until
-from robotwin_double import write_folder
+from robotwin_mock import write_folder
 
 from experiments.data import contents
 from experiments.data.contents import UNREAD
@@ -66,7 +66,7 @@ def flip_a_byte(root):
     """In the middle of a file, which keeps its size and date. A second call undoes it."""
     path = min(root.rglob("*.hdf5"))
     before, data = path.stat(), bytearray(path.read_bytes())
-    data[data.index(b"JFIF", len(data) // 2) + 9] ^= 1  # a picture's density, which nothing reads
+    data[data.index(b"JFIF", len(data) // 2) + 9] ^= 1  # an image's density, which nothing reads
     path.write_bytes(data)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 

@@ -109,7 +109,9 @@ def cut(path, share):
 
 
 def with_frames(count):
-    return lambda path: made.encode(path, [made.picture(3, i, (64, 96)) for i in range(count)])
+    return lambda path: made.encode(
+        path, [made.numbered_image(3, i, (64, 96)) for i in range(count)]
+    )
 
 
 def with_row(column, row):
@@ -363,7 +365,7 @@ def test_a_control_in_a_group_file_reaches_the_report(custom_run, octap, tmp_pat
     (tmp_path / "eval" / "blind.yaml").write_text("{seed: 0, control: blank_image, videos: 0}")
     octap("eval", "--config-dir", tmp_path, "eval=blind", f"run={run}")
     octap("report", run)
-    assert "played with eval.control=blank" in (run / "report" / "held_out.tex").read_text()
+    assert "evaluated with eval.control=blank" in (run / "report" / "held_out.tex").read_text()
 
 
 def test_inspect_prints_a_summary_and_draws_a_sheet(clean, octap, capsys, tmp_path):
@@ -383,7 +385,7 @@ def test_inspect_prints_a_summary_and_draws_a_sheet(clean, octap, capsys, tmp_pa
         "constant_actions": [],
     }
     red = np.abs(np.asarray(Image.open(sheet).convert("RGB"), np.int16) - (255, 0, 0)).max(-1) < 20
-    assert 0.15 < red.mean() < 0.25  # a quarter of each picture
+    assert 0.15 < red.mean() < 0.25  # a quarter of each image
     octap(*options, "episode=3")
     header, line = capsys.readouterr().out.splitlines()
     assert header.split()[:3] == ["folder", "episodes", "frames"]

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from robotwin_double import write_folder
+from robotwin_mock import write_folder
 
 from envs.robocasa_gr1.benchmark import PREFIX, SPLIT_OF
 from envs.robotwin.benchmark import RoboTwin
@@ -46,11 +46,11 @@ def write_full_size(root):
 
 
 def write_robotwin(root):
-    """Links to ten sparse files of 33 MB and 220 rows, and 100 wordings for each episode."""
+    """Links to ten sparse files of 33 MB and 220 rows, and 100 paraphrases for each episode."""
     sources = sorted(write_folder(root / ".source", seeds=range(10)).glob("data/*"))
-    picture = io.BytesIO()
+    image = io.BytesIO()
     noise = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
-    Image.fromarray(noise).resize((320, 240)).save(picture, "JPEG")
+    Image.fromarray(noise).resize((320, 240)).save(image, "JPEG")
     for path in sources:
         with h5py.File(path, "r+") as file:
             for key in [f"{g}/{k}" for g in ("endpose", "joint_action") for k in file[g]]:
@@ -58,7 +58,7 @@ def write_robotwin(root):
                 file[key] = rows[np.arange(220) % len(rows)]
             for camera in file["observation"].values():
                 del camera["rgb"]
-                camera["rgb"] = np.array([picture.getvalue()] * 220)
+                camera["rgb"] = np.array([image.getvalue()] * 220)
         os.truncate(path, 32_600_000)
     for task, (kind, count) in product(RoboTwin.tasks, (("clean", 50), ("randomized", 500))):
         folder = root / task / f"demo_{kind}"

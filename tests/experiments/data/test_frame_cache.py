@@ -1,4 +1,4 @@
-"""Decoded frames on disk: the same pictures, whatever has been cached."""
+"""Decoded frames on disk: the same images, whatever has been cached."""
 
 import errno
 from types import SimpleNamespace
@@ -34,7 +34,7 @@ def opened(root, cache, updates, stride=1, workers=0, max_gb=1):
     return Batches(samples, None, None, None, train, 4, 0).samples
 
 
-def pictures(samples):
+def images(samples):
     return samples.observe(np.random.default_rng(0).permutation(len(samples)).tolist())[0]
 
 
@@ -43,29 +43,29 @@ def files(cache):
 
 
 @pytest.mark.parametrize(("stride", "workers"), [(1, 0), (3, 2)])
-def test_a_long_run_gets_the_same_pictures_without_decoding(
+def test_a_long_run_gets_the_same_images_without_decoding(
     root, tmp_path, monkeypatch, stride, workers
 ):
-    expected = pictures(opened(root, tmp_path, 1, stride))
+    expected = images(opened(root, tmp_path, 1, stride))
     assert not files(tmp_path)  # one update would not repay it
     samples = opened(root, tmp_path, 100, stride, workers)
     monkeypatch.delattr(LeRobotDemonstrations, "images")
-    np.testing.assert_array_equal(pictures(samples), expected)
+    np.testing.assert_array_equal(images(samples), expected)
 
 
-def test_pictures_in_tables_are_cached_and_near_key_frames_are_not(tmp_path):
+def test_images_in_tables_are_cached_and_near_key_frames_are_not(tmp_path):
     tables = made.write_v3(tmp_path / "tables", made.episodes([20, 21]), kind="image")
-    expected = pictures(opened(tables, tmp_path, 1))
-    np.testing.assert_array_equal(pictures(opened(tables, tmp_path, 100)), expected)
+    expected = images(opened(tables, tmp_path, 1))
+    np.testing.assert_array_equal(images(opened(tables, tmp_path, 100)), expected)
     opened(made.write_v2(tmp_path / "near", EPISODES, options=made.B_FRAMES), tmp_path, 100)
     assert len(files(tmp_path)) == 2
 
 
 def test_it_stops_at_its_limit_and_goes_on_under_a_larger_one(root, tmp_path, capsys):
-    expected = pictures(opened(root, tmp_path, 100, max_gb=0))
+    expected = images(opened(root, tmp_path, 100, max_gb=0))
     assert not files(tmp_path)
     for _ in range(2):
-        np.testing.assert_array_equal(pictures(opened(root, tmp_path, 100, max_gb=1e-9)), expected)
+        np.testing.assert_array_equal(images(opened(root, tmp_path, 100, max_gb=1e-9)), expected)
         assert "1 of 4 episodes" in capsys.readouterr().err
     [first] = files(tmp_path)
     written = first.stat().st_ctime_ns
@@ -78,14 +78,14 @@ def test_a_run_does_without_it_on_a_full_disk(root, tmp_path, monkeypatch, capsy
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
     monkeypatch.setattr(FrameCache, "write", full)
-    assert len(pictures(opened(root, tmp_path, 100))) == 100
+    assert len(images(opened(root, tmp_path, 100))) == 100
     assert "Disk quota exceeded" in capsys.readouterr().err
 
 
 def test_a_changed_video_is_decoded_again(tmp_path):
     root = made.write_v2(tmp_path / "data", EPISODES[2:3], options=FAR_KEYS)
     opened(root, tmp_path, 100)
-    others = [made.picture(9, frame, (64, 64)) for frame in range(17)]
+    others = [made.numbered_image(9, frame, (64, 64)) for frame in range(17)]
     made.encode(made.video_file(root, 2), others, FAR_KEYS)
     assert made.numbers_in(opened(root, tmp_path, 100).observe([5])[0][0, 0]) == (9, 5)
 
@@ -98,13 +98,13 @@ def test_damage_to_it_is_named(root, tmp_path, place):
         content[place] ^= 0x41
     file.write_bytes({"cut": content[:-1], "empty": b""}.get(place, content))
     with pytest.raises(OctapError, match=f"{file.name} is damaged; delete it"):
-        pictures(samples)
+        images(samples)
 
 
 @pytest.mark.parametrize("stride", [1, 2, 7])
 @pytest.mark.parametrize("more", ["", ":keyint=20:open-gop=1"])
 def test_frames_in_order_are_exact_and_need_few_seeks(tmp_path, monkeypatch, stride, more):
-    frames = [made.picture(1, frame, (64, 64)) for frame in range(99)]
+    frames = [made.numbered_image(1, frame, (64, 64)) for frame in range(99)]
     made.encode(path := tmp_path / "a.mp4", frames, {"x264-params": FAR_KEYS["x264-params"] + more})
     played, seeks, seek = video.read_video(path), [], video._Video.seek
     monkeypatch.setattr(video._Video, "seek", lambda *given: seeks.append(1) or seek(*given))

@@ -54,11 +54,11 @@ class Recorder(gymnasium.Env):
         return self.shown["images"]["front"]
 
     def show(self):
-        picture = self.np_random.integers(0, 256, (112, 112, 3), np.uint8)
+        image = self.np_random.integers(0, 256, (112, 112, 3), np.uint8)
         state = self.np_random.uniform(-0.1, 0.2, 4).astype(np.float32)
-        self.shown = {"images": {"front": picture}, "state": state}
+        self.shown = {"images": {"front": image}, "state": state}
         self.shown["instruction"] = self.task_description
-        return {"pixels": {"top": picture}, "agent_pos": state}
+        return {"pixels": {"top": image}, "agent_pos": state}
 
 
 @EnvConfig.register_subclass("recorder")
@@ -161,12 +161,12 @@ def test_mistakes_are_refused(finished_run, tmp_path):
     with pytest.raises(OctapError, match="from 1 to the policy's horizon, 8"):
         rollout(finished_run / "policy", "--n_action_steps=9")
     policy = get_policy_class("octap").from_pretrained(finished_run / "policy")
-    picture = torch.zeros(1, 3, 112, 112)
-    batch = {"observation.images.front": picture, "observation.state": torch.zeros(1, 4)}
+    image = torch.zeros(1, 3, 112, 112)
+    batch = {"observation.images.front": image, "observation.state": torch.zeros(1, 4)}
     for change, message in [
         ({"task": [""]}, "needs an instruction"),
-        ({"task": "lift", "observation.images.front": picture - 1}, "its own normalisation"),
-        ({"task": "lift", "observation.images.front": picture[..., :64]}, "shape"),
+        ({"task": "lift", "observation.images.front": image - 1}, "its own normalisation"),
+        ({"task": "lift", "observation.images.front": image[..., :64]}, "shape"),
     ]:
         with pytest.raises(OctapError, match=message):
             policy.select_action(batch | change)

@@ -25,9 +25,9 @@ from experiments.deploy.wire import pack, read_request
 from octap import Policy
 
 ROOT = Path(__file__).parents[3]
-HOST, TOKEN, PATIENCE = "127.0.0.1", "open sesame", 120
+HOST, TOKEN, TIMEOUT = "127.0.0.1", "open sesame", 120
 EXACT = ["port=0", "device=cpu", "precision=float32"]
-PICTURE = np.zeros((112, 112, 3), np.uint8)
+IMAGE = np.zeros((112, 112, 3), np.uint8)
 
 OPENPI_CLIENT = """
 import json, sys
@@ -38,7 +38,7 @@ from openpi_client.websocket_client_policy import WebsocketClientPolicy
 given = json.load(sys.stdin)
 client = WebsocketClientPolicy(given["host"], given["port"], api_key=given["key"])
 request = {
-    "observation/images/front": np.array(given["picture"], np.uint8),
+    "observation/images/front": np.array(given["image"], np.uint8),
     "observation/state": np.array(given["state"]),
     "prompt": given["prompt"],
     "seed": np.int64(5),
@@ -90,7 +90,7 @@ def server(run):
                 assert line, said
             yield SimpleNamespace(port=int(found[1]), process=process)
             process.send_signal(signal.SIGINT)
-            said += process.communicate(timeout=PATIENCE)[1]
+            said += process.communicate(timeout=TIMEOUT)[1]
             assert process.returncode == 0
             assert "Traceback" not in said and TOKEN not in said, said
         finally:
@@ -119,9 +119,9 @@ def visit(octap, monkeypatch):
 @contextmanager
 def client(port, token=TOKEN, **options):
     headers = {"Authorization": f"Api-Key {token}"} if token else None
-    options |= {"additional_headers": headers, "proxy": None, "open_timeout": PATIENCE}
+    options |= {"additional_headers": headers, "proxy": None, "open_timeout": TIMEOUT}
     with connect(f"ws://{HOST}:{port}", **options) as connection:
-        connection.metadata = msgpack.unpackb(connection.recv(PATIENCE))
+        connection.metadata = msgpack.unpackb(connection.recv(TIMEOUT))
         yield connection
 
 
@@ -137,7 +137,7 @@ def paused(server):
 
 
 def receive(connection):
-    frame = connection.recv(PATIENCE)
+    frame = connection.recv(TIMEOUT)
     if isinstance(frame, str):
         return frame
     reply = msgpack.unpackb(frame)
@@ -183,8 +183,8 @@ def test_a_constant_action_column_comes_back_as_it_was(server, observation):
     ],
 )
 def test_flat_keys_read_like_nested_ones(key, camera, state, text):
-    read, seed = read_request(pack({key: PICTURE + 7, state: [1, 2], text: "lève la tasse"}))
-    np.testing.assert_array_equal(read["images"][camera], PICTURE + 7)
+    read, seed = read_request(pack({key: IMAGE + 7, state: [1, 2], text: "lève la tasse"}))
+    np.testing.assert_array_equal(read["images"][camera], IMAGE + 7)
     assert (read["state"], read["instruction"], seed) == ([1, 2], "lève la tasse", None)
 
 
@@ -192,7 +192,7 @@ def test_waiting_clients_are_batched_and_each_gets_its_own_answer(server, policy
     rng, texts = np.random.default_rng(0), ["lift the ball", "put the green cylinder in the bowl"]
     requests = [
         {
-            "images": {"front": rng.integers(0, 256, PICTURE.shape, np.uint8)},
+            "images": {"front": rng.integers(0, 256, IMAGE.shape, np.uint8)},
             "state": observation["state"] + rng.normal(0, 0.02, 4),
             "instruction": texts[seed % 2],
             "seed": seed,
@@ -220,7 +220,7 @@ BAD = {
     "text frame": ('{"prompt": "lift it"}', "binary frame"),
     "junk": (b"\xc1 junk", "not valid msgpack"),
     "nothing": (b"", "not valid msgpack"),
-    "cut short": (pack({"front": PICTURE})[:-100], "not valid msgpack"),
+    "cut short": (pack({"front": IMAGE})[:-100], "not valid msgpack"),
     "a list": (msgpack.packb([1, 2]), "must be a map"),
     "no instruction": ({"instruction": None}, "'prompt'"),
     "blank instruction": ({"instruction": " "}, "must be text"),
@@ -229,10 +229,10 @@ BAD = {
     "short state": ({"state": np.zeros(3)}, "4 finite numbers, not 3"),
     "batched state": ({"state": np.zeros((1, 4))}, "one row"),
     "NaN": ({"state": np.array([0, np.nan, 0, 0])}, "NaN"),
-    "no pictures": ({"images": None}, "'front'"),
-    "another camera": ({"images": {"wrist": PICTURE}}, "'front'"),
-    "channels first": ({"images": {"front": PICTURE.T}}, "shape (112, 112, 3)"),
-    "float picture": ({"images": {"front": PICTURE.astype("f2")}}, "uint8"),
+    "no images": ({"images": None}, "'front'"),
+    "another camera": ({"images": {"wrist": IMAGE}}, "'front'"),
+    "channels first": ({"images": {"front": IMAGE.T}}, "shape (112, 112, 3)"),
+    "float image": ({"images": {"front": IMAGE.astype("f2")}}, "uint8"),
     "objects": ({"state": array(dtype="|O")}, "must hold numbers"),
     "mistyped dtype": ({"state": array(dtype="(4,f4")}, "an array"),
     "too few bytes": ({"state": array(shape=[5])}, "an array"),
@@ -297,7 +297,7 @@ def test_a_web_page_is_refused(server):
 
 
 def test_the_health_check_needs_no_token(server):
-    with closing(HTTPConnection(HOST, server.port, timeout=PATIENCE)) as connection:
+    with closing(HTTPConnection(HOST, server.port, timeout=TIMEOUT)) as connection:
         connection.request("GET", "/healthz")
         assert connection.getresponse().status == 200
 
@@ -349,12 +349,12 @@ def test_openpis_own_client_gets_the_actions_of_a_direct_call(visit, run, policy
 
     def call(port):
         given = {"host": HOST, "port": port, "key": key, "prompt": observation["instruction"]}
-        given |= {"picture": observation["images"]["front"].tolist(), "state": observation["state"]}
+        given |= {"image": observation["images"]["front"].tolist(), "state": observation["state"]}
         return subprocess.check_output(
             [python, "-I", "-c", OPENPI_CLIENT],
             input=json.dumps(given).encode(),
             env=os.environ | {"no_proxy": HOST},
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
 
     chunk, steps, refusal = json.loads(visit(call, f"run={run}", *[f"token={key}"] * bool(key)))

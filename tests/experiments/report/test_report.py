@@ -28,7 +28,7 @@ AWKWARD = "=[1]* <script>café</script> $\\oops$ 50%_a|b & #{c}~^ --`'\"\nnext"
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     """Reports `tmp_path` without its figures, which take the time, and returns the Markdown."""
-    monkeypatch.setattr(page, "plates", lambda *_: ())
+    monkeypatch.setattr(page, "named_figures", lambda *_: ())
 
     def run(reference=None):
         page.report(tmp_path, reference)
@@ -461,7 +461,7 @@ def test_a_whole_report_opens_offline_and_leaves_nothing_stale(tmp_path, monkeyp
     assert text.count("<video") == 4 and column(tmp_path, "drop", "drop") == ["42.50"] * 3
     assert column(tmp_path, "seeds", "name")[0] == f"'{AWKWARD}"
 
-    monkeypatch.setattr(page, "plates", lambda *_: ())
+    monkeypatch.setattr(page, "named_figures", lambda *_: ())
     (tmp_path / "study.json").unlink()
     for name in ("a0", "a1"):
         shutil.rmtree(tmp_path / name)
@@ -528,7 +528,7 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
     run("other", 2, 2, **short)
     name = "other (eval.step_limit=8)"
     said = (
-        f"Not the whole benchmark: played among stand-in assets; {name} trained on 2 of 24 tasks; "
+        f"Not the whole benchmark: evaluated among placeholder assets; {name} trained on 2 of 24 tasks; "
         f"{name} scored on only some of the tasks."
     )
     assert f"- {markup.markdown(said)}" in report()
@@ -538,14 +538,16 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
 
 def test_a_control_that_every_row_shares_is_still_named(report, tmp_path):
     arm(tmp_path, "x", [5, 6], evaluation={"eval.control": "blank_image"})
-    assert "benchmark: played with eval.control=blank_image." in report()
+    assert "benchmark: evaluated with eval.control=blank_image." in report()
 
 
 def test_a_control_in_a_group_file_is_named_and_has_no_counterpart(report, tmp_path):
     write_run(tmp_path, "groundingpi", 0, {}, "robocasa_gr1", tasks="t" * 24)
     wins = {ID: dict.fromkeys(map(str, range(24)), 8)}
     write_episodes(tmp_path, wins, evaluation={"eval": "blind"}, control="blank_image")
-    assert "played with eval.control=blank" in (text := report()) and "reported 37.75" not in text
+    assert (
+        "evaluated with eval.control=blank" in (text := report()) and "reported 37.75" not in text
+    )
 
 
 def test_a_control_leaves_a_studys_gaps_and_ablation_as_they_were(report, tmp_path):

@@ -13,10 +13,10 @@ ranks = Ranks.here()
 with ranks.joined(torch.device("cpu")):
     torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5))
     time.sleep(1.5 * ranks.number)  # one downloads for its own node
-    assert ranks.first(lambda: time.sleep(1.5) or "found") == "found"
-    time.sleep(1.5 * ranks.leads)
+    assert ranks.on_main(lambda: time.sleep(1.5) or "found") == "found"
+    time.sleep(1.5 * ranks.is_main)
     ranks.wait()
-    time.sleep(1.5 * ranks.leads)
+    time.sleep(1.5 * ranks.is_main)
     try:
         ranks.sum(1)
     except RuntimeError:

@@ -52,8 +52,10 @@ def design(study, *arguments, **lists):
 def test_the_papers_studies(name, runs, episodes, comparisons):
     study = design(name)
     assert len(study.runs) == runs and len(describe(study).compared()) == comparisons
-    assert count_episodes(study.arms[0]) == episodes
-    recipes = {(a.train.config.train.updates, a.train.config.train.batch_size) for a in study.arms}
+    assert count_episodes(study.conditions[0]) == episodes
+    recipes = {
+        (a.train.config.train.updates, a.train.config.train.batch_size) for a in study.conditions
+    }
     assert recipes == {(40_000, 1280)}
 
 
@@ -78,7 +80,7 @@ def test_a_plan_has_cost_disk_and_the_corrected_gap(plan, write):
 def test_each_arm_meets_the_reference_that_is_otherwise_the_same(write):
     study = design(write(BASE + "percents: [25, 100]\nscale_updates: true\nreference: vit_base"))
     assert study.pairs == [(f"dinov2_small, {n}%", f"vit_base, {n}%") for n in (25, 100)]
-    assert [arm.train.config.train.updates for arm in study.arms] == [10_000, 40_000] * 2
+    assert [arm.train.config.train.updates for arm in study.conditions] == [10_000, 40_000] * 2
     assert describe(study).varies == ["backbone", "data.percent", "train.updates"]
 
 
@@ -101,7 +103,7 @@ def test_running_part_of_a_study_keeps_every_comparison(write, monkeypatch, tmp_
     write_manifest(design(file, backbones=["dinov2_small", "vit_base"], seeds=["0"]))
     assert read_study(whole.out) == before and len(before.pairs) == 2
     assert read_study(tmp_path).pairs[0] == ("out: dinov2_small", "out: vit_base")
-    assert read_study(tmp_path).arms[0].runs[2] == "out/tabletop/dinov2_small/seed=2"
+    assert read_study(tmp_path).conditions[0].runs[2] == "out/tabletop/dinov2_small/seed=2"
 
 
 def test_a_file_as_people_save_it_reads_like_a_clean_one(write):
@@ -113,23 +115,25 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(write):
             "    betas: 0.5, 0.9"
         )
     )
-    assert [arm.train.config for arm in messy.arms] == [arm.train.config for arm in clean.arms]
-    assert clean.arms[0].train.config.train.lr == 3e-4
+    assert [arm.train.config for arm in messy.conditions] == [
+        arm.train.config for arm in clean.conditions
+    ]
+    assert clean.conditions[0].train.config.train.lr == 3e-4
 
 
 def test_null_is_no_folder_and_a_processors_numbers_stay_numbers(write):
     text = "settings: {cache.dir: null, eval.python: ~, backbone.processor.image_mean: [0.5, 1, 0]}"
-    arm = design(write(BASE + text)).arms[0]
+    arm = design(write(BASE + text)).conditions[0]
     assert not arm.train.config.cache.dir and not arm.evaluate.config.eval.python
     assert arm.train.config.backbone.processor["image_mean"] == [0.5, 1, 0]
     study = design(write(BASE + "settings: {data.root: x}"), "data.root=null")
-    assert study.arms[0].collect
+    assert study.conditions[0].collect
     assert Options("demo").jobs(["out=null"])[0].config.out == "runs/demo"
 
 
 def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):
     study = design(write(BASE + "settings: {train.lr: 1, data.root: 'a, ${b}'}"), "train.lr=2")
-    config = study.arms[0].train.config
+    config = study.conditions[0].train.config
     assert (config.train.lr, config.data.root) == (2, "a, ${b}")
 
 

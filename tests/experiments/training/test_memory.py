@@ -9,7 +9,7 @@ import torch
 from tracked_memory import tracked_peak
 
 from backbones import hub
-from backbones.placeholder.files import write_stand_in
+from backbones.placeholder.files import write_placeholder
 from experiments.config.groups import GroupFiles
 from experiments.config.options import Options
 from experiments.runs.run import Run
@@ -44,7 +44,7 @@ def test_the_estimate_is_a_little_over_torchs_own_tracker(name, mode, layout, ra
     )
     decoder = card["architecture"].get("text_config", card["architecture"])
     decoder["num_layers" if "num_layers" in decoder else "num_hidden_layers"] = 8
-    backbone = write_stand_in(command.backbone, card, tmp_path, hollow=True)
+    backbone = write_placeholder(command.backbone, card, tmp_path, hollow=True)
     shapes = Shapes((1, 384, 320))
     footprint = trace.measure(backbone, command.policy, shapes, 2, torch.bfloat16)
     estimated = replace(footprint, passing=0).peak(layout, ranks) - WORKSPACE
@@ -109,7 +109,7 @@ def test_a_backbone_with_no_card_is_refused_by_its_config_files(
     dataset, refusal, monkeypatch, tmp_path
 ):
     command = OPTIONS.jobs(["backbone=rynnbrain_2b", "data.root=-", "out=-"])[0].config
-    write_stand_in(command.backbone, GroupFiles().card("rynnbrain_2b"), tmp_path / "hub")
+    write_placeholder(command.backbone, GroupFiles().card("rynnbrain_2b"), tmp_path / "hub")
 
     def download(_name, ignore_patterns, **_):
         assert ignore_patterns == "*.safetensors"

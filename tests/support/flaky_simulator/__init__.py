@@ -16,7 +16,7 @@ HOME = Path(os.environ["FAULTS"])
 
 class make_simulator:
     def __init__(self, image_size):
-        self.picture, self.leak = np.zeros((image_size, image_size, 3), np.uint8), []
+        self.image, self.leak = np.zeros((image_size, image_size, 3), np.uint8), []
 
     def reset(self, episode):
         self.index, self.steps = episode["index"], 0
@@ -43,7 +43,7 @@ class make_simulator:
     def status(self):
         success = self.index % 2 == 0 and self.steps > 0
         state = np.full(4, np.nan if self.fault == "nan" else 0.0)
-        seen = {"images": {"front": self.picture}, "state": state}
+        seen = {"images": {"front": self.image}, "state": state}
         done = success or self.steps >= 16
         return {"done": done, "success": success, "steps": self.steps, "observation": seen}
 

@@ -33,13 +33,13 @@ class Probe:
         return self.adapter.env.env
 
     def scene(self):
-        gc.collect()  # an earlier render context, if one were left, would now wreck the pictures
+        gc.collect()  # an earlier render context, if one were left, would now wreck the images
         return describe(self.world)
 
     def registered(self):
         return list(import_module("gymnasium").registry)
 
-    def pictures_drawn_by(self, chunk):
+    def images_drawn_by(self, chunk):
         sim, drawn = self.world.sim, []
         render = sim.render
         sim.render = lambda **options: drawn.append(1) or render(**options)

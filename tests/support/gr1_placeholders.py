@@ -24,7 +24,7 @@ TETRAHEDRON = (
     b"v 0 0 0\nv .01 0 0\nv 0 .01 0\nv 0 0 .01\nvt 0 0\nvt 1 0\nvt 0 1\nvt 1 1\n"
     b"f 1/1 3/3 2/2\nf 1/1 2/2 4/4\nf 1/1 4/4 3/3\nf 2/2 3/3 4/4\n"
 )
-BOX = """<mujoco model="stand_in">
+BOX = """<mujoco model="placeholder">
   <asset/>
   <worldbody>
     <body>
@@ -46,7 +46,7 @@ SHELF = (
 )
 
 
-def write_stand_ins(package):
+def write_placeholders(package):
     """Fills the simulator's package folder, unless it holds any real asset."""
     assets = package / "models" / "assets"
     files = dict(_objects(package))
@@ -60,7 +60,7 @@ def write_stand_ins(package):
     return len(files)
 
 
-def _refuse_real_assets(assets, stand_ins):
+def _refuse_real_assets(assets, placeholders):
     # Packs may be links to another disk, which a search does not follow.
     for path in (assets, *assets.rglob("*")):
         name = path.relative_to(assets).as_posix()
@@ -68,8 +68,10 @@ def _refuse_real_assets(assets, stand_ins):
             path.suffix in (".png", ".jpg", ".obj", ".stl")
             or (name.startswith("objects/") and path.name == "model.xml")
         )
-        if path.is_symlink() or (packed and path.read_bytes() != stand_ins.get(name)):
-            raise SystemExit(f"{path} is not a stand-in. Stand-ins need a simulator of their own.")
+        if path.is_symlink() or (packed and path.read_bytes() != placeholders.get(name)):
+            raise SystemExit(
+                f"{path} is not a placeholder. Placeholders need a simulator of their own."
+            )
 
 
 def _mark(module):
@@ -89,7 +91,7 @@ def _objects(package):
             x, y, z = np.divide(half, entry[registry].get("scale", 1))
             sizes = {"x": x, "y": y, "z": z, "ghost": 'contype="0" conaffinity="0"'}
             shelf = SHELF.format(**sizes) if category.startswith("tiered") else ""
-            models = ["stand_in_a", "stand_in_b"]
+            models = ["placeholder_a", "placeholder_b"]
             if (registry, category) == ("sketchfab", "basket"):  # split B's is left out by name
                 models = [f"basket_{number}" for number in range(1, 5)]
             for folder in entry[registry].get("model_folders", [f"{registry}/{category}"]):

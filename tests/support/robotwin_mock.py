@@ -1,4 +1,4 @@
-"""A strict double of a RoboTwin installation, and small datasets of its scenes in both layouts."""
+"""A mock of a RoboTwin installation, and small datasets of its scenes in both layouts."""
 
 import json
 import shutil
@@ -50,13 +50,15 @@ def write_folder(root, task="adjust_bottle", kind="clean", layout="older", seeds
         clutter = None if kind == "clean" else seed % 100
         rows = enumerate(zip(*world.expert(seed), strict=True))
         frames = [world.observe(poses, joints, step, clutter) for step, (poses, joints) in rows]
-        wordings = {k: [f"{k} {i}: déplace {number}" for i in range(3)] for k in ("seen", "unseen")}
-        (texts / f"{name}.json").write_text(json.dumps(wordings))
+        paraphrases = {
+            k: [f"{k} {i}: déplace {number}" for i in range(3)] for k in ("seen", "unseen")
+        }
+        (texts / f"{name}.json").write_text(json.dumps(paraphrases))
         with h5py.File(folder / f"data/{name}.hdf5", "w") as file:
             if older:
                 _write_older(file, frames)
             else:
-                _write_newer(file, frames, wordings["seen"], marked=layout == "newer")
+                _write_newer(file, frames, paraphrases["seen"], marked=layout == "newer")
         texture = None if kind == "clean" else "seen/7"
         notes[f"episode_{number}"] = {
             "cluttered_table_info": [],
@@ -74,8 +76,8 @@ def _write_older(file, frames):
         file[f"observation/{camera}/rgb"] = _jpegs(frames, camera, marked=False)
 
 
-def _write_newer(file, frames, wordings, marked):
-    file["data_format_version"], file["instructions"] = "v1.0", json.dumps(wordings)
+def _write_newer(file, frames, paraphrases, marked):
+    file["data_format_version"], file["instructions"] = "v1.0", json.dumps(paraphrases)
     for side in ("left", "right"):
         for name, group, key in (
             ("arm_joint_states", "joint_action", "arm"),
