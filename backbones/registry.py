@@ -3,6 +3,7 @@
 from copy import deepcopy
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from backbones.base import Backbone, GenerativeBackbone
+from backbones.base import Backbone, GenerativeBackbone, Outline
 from backbones.config import BackboneConfig
 from backbones.taps import tap_blocks
 from octap.errors import OctapError, require
@@ -96,3 +97,10 @@ def _add_lora(backbone: Backbone) -> None:
     blocks, rank = backbone.blocks(), backbone.config.lora_rank
     linear = [name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)]
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear), blocks)
+
+
+def outline(config: BackboneConfig, card: dict[str, Any]) -> Outline | None:
+    if "architecture" not in card:
+        return None
+    with torch.device("meta"):
+        return family(config.family).outline(card["architecture"])

@@ -90,7 +90,8 @@ def _about(row: Row) -> Iterator[str]:
         if absent := seeds - set(score.seeds):
             yield f"{row.name} has no records of seed {listing(sorted(absent))} on {score.split}."
     if row.planned and len(seeds) > len(row.planned.runs):
-        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {len(row.planned.runs)}."
+        listed = len(row.planned.runs)
+        yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {listed}."
     if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
         yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
     if len({digest(run.embodiment) for run in row.runs if run.embodiment}) > 1:

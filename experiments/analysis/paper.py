@@ -26,7 +26,7 @@ class Reported(NamedTuple):
 
 @cache
 def reported(benchmark: str) -> list[Reported]:
-    lines = (files("experiments.report") / "paper.csv").read_text("utf-8").splitlines()
+    lines = (files("experiments.analysis") / "paper.csv").read_text("utf-8").splitlines()
     return [Reported(*line) for line in csv.reader(lines[1:]) if line[0] == benchmark]
 
 

@@ -1,7 +1,7 @@
 """Times a policy against its baseline, acting or training, once their outputs have agreed."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import count, islice
@@ -9,16 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from backbones import hardware
-from experiments.bench.models import GivenTaps
+from backbones.base import Backbone
+from backbones.config import BackboneConfig
+from backbones.taps import Taps
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
+from experiments.bench.table import Measured
 from experiments.config.commands import TrainCommand
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
-from experiments.runtime.timing import Measured, race
+from experiments.runtime.timing import race
 from experiments.training.batches import Batches
 from experiments.training.loop import Trainer
 from experiments.training.train import make_batches, new_policy, read_data
@@ -37,6 +41,26 @@ def require_close(what: str, ours: Any, theirs: Any, dtype: torch.dtype) -> None
     found, expected = (torch.as_tensor(x).double().cpu() for x in (ours, theirs))
     gap = float((found - expected).norm() / expected.norm())
     require(gap < TOLERANCE[dtype], f"Octap and the baseline differ in {what}, by {gap:.2%}")
+
+
+class GivenTaps(Backbone):
+    """Does no work, so that a policy's time is its head's."""
+
+    def __init__(self, config: BackboneConfig, batch: int, length: int, width: int) -> None:
+        super().__init__(config)
+        self.width = width
+        mask = torch.arange(length) < length - torch.arange(batch)[:, None]
+        self.inputs = {"states": torch.randn(batch, config.taps, length, width), "mask": mask}
+        self.prepare = self._given
+
+    def _given(self, _images: np.ndarray, _instructions: Sequence[str]) -> dict[str, Tensor]:
+        return self.inputs
+
+    def blocks(self) -> nn.ModuleList:
+        return nn.ModuleList()
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
+        return Taps(**inputs)
 
 
 class Contest:

@@ -11,11 +11,12 @@ from experiments.bench.contest import require_close
 from experiments.bench.models import training
 from experiments.bench.plain_head import norm
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
+from experiments.bench.table import Measured
 from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.data.tap_cache import cached_taps
 from experiments.runs.run import Run
 from experiments.runtime.distributed import Ranks
-from experiments.runtime.timing import Measured, race, seconds
+from experiments.runtime.timing import race, seconds
 from experiments.training.train import make_batches, read_data, train
 from octap.errors import OctapError
 from policy.policy import Policy

@@ -8,9 +8,10 @@ import numpy as np
 
 from envs.robocasa_gr1.benchmark import GROUPS, WIDTH, RobocasaGr1
 from envs.workers import Worker
+from experiments.bench.table import Measured, NotMeasured
 from experiments.config.commands import BenchCommand
-from experiments.evaluation.episodes import installation
-from experiments.runtime.timing import Measured, NotMeasured, race
+from experiments.config.sections import installation
+from experiments.runtime.timing import race
 from octap.errors import require
 
 CHUNK = 16

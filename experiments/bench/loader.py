@@ -22,11 +22,11 @@ from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
 from envs.readers.lerobot_writer import Recording, write_dataset
 from envs.readers.video import write_video
 from envs.robocasa_gr1.benchmark import WIDTH, RobocasaGr1
+from experiments.bench.table import Measured
 from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.config.options import Options
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.prefetch import load_ahead
-from experiments.runtime.timing import Measured
 from experiments.training.batches import Batches, Stream, generator
 from experiments.training.train import read_data
 from octap.errors import require

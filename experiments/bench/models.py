@@ -1,21 +1,16 @@
 """The rows that time a backbone and the paper's head together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
-from backbones.base import Backbone
-from backbones.config import BackboneConfig
 from backbones.hardware import pick_device
-from backbones.taps import Taps
-from experiments.bench.contest import Contest
+from experiments.bench.contest import Contest, GivenTaps
+from experiments.bench.table import Measured, NotMeasured
 from experiments.config.commands import BenchCommand
 from experiments.config.options import Job
 from experiments.data.synthetic import made_up_run
-from experiments.runtime.timing import Measured, NotMeasured
 
 FRAMES = 16
 UPDATE_BYTES = 78e9  # the weights, gradients and moments alone take 70 GB
@@ -93,23 +88,3 @@ def training(command: BenchCommand, frames: int, *options: str) -> Iterator[Job]
     random = "backbone=qwen3_vl_4b" in options
     with made_up_run(options, frames, random, tiny=command.quick) as job:
         yield job
-
-
-class GivenTaps(Backbone):
-    """Does no work, so that a policy's time is its head's."""
-
-    def __init__(self, config: BackboneConfig, batch: int, length: int, width: int) -> None:
-        super().__init__(config)
-        self.width = width
-        mask = torch.arange(length) < length - torch.arange(batch)[:, None]
-        self.inputs = {"states": torch.randn(batch, config.taps, length, width), "mask": mask}
-        self.prepare = self._given
-
-    def _given(self, _images: np.ndarray, _instructions: Sequence[str]) -> dict[str, Tensor]:
-        return self.inputs
-
-    def blocks(self) -> nn.ModuleList:
-        return nn.ModuleList()
-
-    def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
-        return Taps(**inputs)

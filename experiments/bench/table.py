@@ -1,7 +1,7 @@
 """`octap bench`: the table."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from experiments.config.commands import BenchCommand
 from octap.console import print_table, say
@@ -9,18 +9,29 @@ from octap.errors import OctapError, chosen, require
 
 # A row is the function of its name in this module of `experiments.bench`.
 ROWS = {
-    "head_sample": "head",
-    "head_sample_fp32": "head",
-    "head_sample_batch": "head",
-    "head_update": "head",
-    "vlm_update": "whole",
+    "head_sample": "models",
+    "head_sample_fp32": "models",
+    "head_sample_batch": "models",
+    "head_update": "models",
+    "vlm_update": "models",
     "loader": "loader",
     "eval_tabletop": "tabletop",
     "eval_gr1": "gr1",
     "frozen_sweep": "frozen",
-    "gpu_update": "whole",
-    "gpu_sample": "whole",
+    "gpu_update": "models",
+    "gpu_sample": "models",
 }
+
+
+class Measured(NamedTuple):
+    baseline: float
+    octap: float
+    unit: str  # a time such as "ms", or a rate such as "samples/s"
+    note: str = ""
+
+
+class NotMeasured(Exception):
+    """This machine lacks what the row needs."""
 
 
 def bench(command: BenchCommand) -> None:
@@ -38,8 +49,6 @@ def bench(command: BenchCommand) -> None:
 
 
 def _row(name: str, command: BenchCommand) -> dict[str, Any]:
-    from experiments.runtime.timing import NotMeasured
-
     say(f"Timing {name}")
     row = {"name": name, **dict.fromkeys(("baseline", "octap", "unit", "ratio"))}
     try:

@@ -15,11 +15,12 @@ from backbones.registry import build_backbone
 from envs.benchmark import Episode, Installation
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import Worker, start_workers
+from experiments.bench.table import Measured
 from experiments.config.commands import BenchCommand
 from experiments.config.options import Options
 from experiments.config.sections import CollectConfig
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
-from experiments.runtime.timing import Measured, race
+from experiments.runtime.timing import race
 from octap.errors import require
 from policy.embodiments import build_embodiment
 from policy.policy import Policy

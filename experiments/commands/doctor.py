@@ -21,8 +21,8 @@ from envs.workers import start_workers
 from experiments.commands.conformance import OBSERVATION, SHORT, SIZE, Conformance
 from experiments.config.commands import DoctorCommand
 from experiments.config.groups import GroupFiles
+from experiments.config.sections import installation, require_options
 from experiments.data.dataset import Dataset
-from experiments.evaluation.episodes import installation, require_options
 from experiments.runtime.cores import usable_cores
 from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, chosen, require

@@ -3,11 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from backbones.base import Outline
 from backbones.config import BackboneConfig
-from backbones.registry import family
+from backbones.registry import outline
 from backbones.taps import tap_blocks
 from experiments.config.commands import PrintsTable
 from experiments.config.options import Options
@@ -22,13 +19,6 @@ def list_backbones(command: PrintsTable, config_dir: Path | None = None) -> None
         {"name": n, **_facts(c, options.files.card(n))} for n, c in zip(names, configs, strict=True)
     ]
     print_table(rows, command.format)
-
-
-def outline(config: BackboneConfig, card: dict[str, Any]) -> Outline | None:
-    if "architecture" not in card:
-        return None
-    with torch.device("meta"):
-        return family(config.family).outline(card["architecture"])
 
 
 def _facts(config: BackboneConfig, card: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 
+from envs.benchmark import STOCK_PLANNER, Benchmark, Installation
 from octap.errors import require, require_known
 
 MOST_EPISODES = 100_000  # of a task; their list is made before any is rolled out
@@ -157,3 +158,20 @@ class EvalConfig:
     def share(self) -> tuple[int, int]:
         number, shards = (self.shard or "1/1").split("/")
         return int(number), int(shards)
+
+
+def installation(config: EvalConfig) -> Installation:
+    seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
+    root = Path(config.root) if config.root else None
+    return Installation(config.python, root, seeds, config.timeout, config.planner)
+
+
+def require_options(benchmark: Benchmark, config: EvalConfig) -> None:
+    require(
+        config.control != "wrong_instruction" or benchmark.has_wrong_instructions,
+        f"{benchmark.name} has no wrong_instruction control",
+    )
+    require(
+        config.planner == STOCK_PLANNER or benchmark.has_planner,
+        f"eval.planner does nothing on {benchmark.name}",
+    )

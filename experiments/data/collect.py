@@ -15,10 +15,9 @@ from envs.robotwin.benchmark import RoboTwin
 from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
 from experiments.config.commands import CollectCommand
-from experiments.config.sections import CollectConfig
+from experiments.config.sections import CollectConfig, installation, require_options
 from experiments.config.settings import require_same
 from experiments.data.collect_robotwin import collect_robotwin
-from experiments.evaluation.episodes import installation, require_options
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.digests import digest
 from experiments.runtime.files import exclusive

@@ -9,7 +9,8 @@ from envs.readers.video import FAULTS, write_video
 from experiments.analysis.score_table import summarise
 from experiments.analysis.scores import as_row
 from experiments.config.commands import EvalCommand
-from experiments.evaluation.episodes import installation, plan_episodes, protocol
+from experiments.config.sections import installation
+from experiments.evaluation.episodes import plan_episodes, protocol
 from experiments.evaluation.folder import Evaluation, place
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
 from experiments.runs.records import CHANGE_THE_TEST, RECORDS, Record, read_records

@@ -1,40 +1,17 @@
 """Which episodes an evaluation rolls out. They follow from its settings, so all runs share them."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
-
-from platformdirs import user_data_path
 
 from envs.benchmark import (
-    STOCK_PLANNER,
-    Benchmark,
     Episode,
-    Installation,
     Provenance,
     SimulatedBenchmark,
 )
-from experiments.config.sections import EvalConfig
+from experiments.config.sections import EvalConfig, installation, require_options
 from experiments.runtime.digests import digest
 from octap.errors import chosen, require
 
 type Tasks = dict[str, list[str]]  # by split
-
-
-def installation(config: EvalConfig) -> Installation:
-    seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
-    root = Path(config.root) if config.root else None
-    return Installation(config.python, root, seeds, config.timeout, config.planner)
-
-
-def require_options(benchmark: Benchmark, config: EvalConfig) -> None:
-    require(
-        config.control != "wrong_instruction" or benchmark.has_wrong_instructions,
-        f"{benchmark.name} has no wrong_instruction control",
-    )
-    require(
-        config.planner == STOCK_PLANNER or benchmark.has_planner,
-        f"eval.planner does nothing on {benchmark.name}",
-    )
 
 
 def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Provenance) -> Tasks:

@@ -10,9 +10,9 @@ from typing import Any
 from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.config.commands import EvalCommand
-from experiments.config.sections import EvalConfig
+from experiments.config.sections import EvalConfig, require_options
 from experiments.config.settings import label, result_settings
-from experiments.evaluation.episodes import plan_tasks, require_options
+from experiments.evaluation.episodes import plan_tasks
 from experiments.runs.records import HELD_OUT, RECORDS, Record, read_records
 from experiments.runs.run import Run
 from experiments.runtime.files import exclusive, find_files, short_name

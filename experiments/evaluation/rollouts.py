@@ -1,4 +1,4 @@
-"""Rolls out episodes in closed loop: simulators side by side, and one batch of inference for all."""
+"""Closed-loop rollouts: simulators side by side, and one batch of inference for all."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,8 +10,7 @@ import numpy as np
 
 from envs.benchmark import Episode, SimulatedBenchmark
 from envs.workers import ATTEMPTS, SimulatorFault, Worker, start_workers, wait_for_any
-from experiments.config.sections import EvalConfig
-from experiments.evaluation.episodes import installation
+from experiments.config.sections import EvalConfig, installation
 from experiments.runtime.cores import usable_cores
 from policy.policy import Observation, Policy
 
@@ -78,10 +77,10 @@ def roll_out(
     control: str,
     execute: int | None = None,
 ) -> Iterator[Rollout]:
-    """Yields each episode as it ends. Its worker is free to record a video until the next is asked for.
+    """Yields each episode as it ends. Its worker can record a video until the next is asked for.
 
-    Deterministic simulators keep in step, so that the same command forms the same batches. Others are
-    answered as they become ready, so that one long reset holds up no other episode.
+    Deterministic simulators keep in step, so that the same command forms the same batches. Others
+    are answered as they become ready, so that one long reset holds up no other episode.
     """
     waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.deterministic
     busy: dict[Worker, Rollout] = {}

@@ -1,22 +1,10 @@
-"""Timing, and what a row of the table is."""
+"""Timing work, on a CPU or a GPU."""
 
 import time
 from collections.abc import Callable
 from statistics import median
-from typing import NamedTuple
 
 import torch
-
-
-class Measured(NamedTuple):
-    baseline: float
-    octap: float
-    unit: str  # a time such as "ms", or a rate such as "samples/s"
-    note: str = ""
-
-
-class NotMeasured(Exception):
-    """This machine lacks what the row needs."""
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -107,12 +107,12 @@ class Design:
             require(key not in self.shared, f"a study takes `{axis}`, not `{key}`")
         for key in set().union(*varied):
             require(key != "seed", "a study takes `seeds`, not `seed`")
-            require(key not in given, f"the study sets {key} itself, for some of its arms")
+            require(key not in given, f"the study sets {key} itself, for some of its conditions")
             require(sum(key in keys for keys in varied) == 1, f"two of the study's lists set {key}")
             require(
                 key in varied[0] or key.partition(".")[0] not in ("eval", "collect"),
-                f"all conditions of a benchmark share {key}. To score finished runs another way, use "
-                "`octap eval run=FOLDER`.",
+                f"all conditions of a benchmark share {key}. To score finished runs another "
+                "way, use `octap eval run=FOLDER`.",
             )
 
     def _condition(self, choices: tuple[Choice, ...]) -> StudyCondition:
@@ -195,7 +195,7 @@ class Design:
                 )
 
     def _pairs(self) -> list[tuple[str, str]] | None:
-        """Each condition, with the one that has the reference's choices and is otherwise the same."""
+        """Each condition, with the one that differs from it only in the reference's choices."""
         if not self.file.reference:
             return None
         wanted: dict[int, str] = {}

@@ -8,14 +8,13 @@ from experiments.config.settings import flatten, result_settings
 from experiments.runs import study as stored
 from experiments.runs.run import RUN_FILE
 from experiments.study.design import Design
-from octap.formats import write_json
 
 
 def write_manifest(design: Design) -> None:
     study, path = describe(design), design.out / stored.STUDY_FILE
     if path.exists():
         study = _with_earlier(study, stored.read_file(path), design.out)
-    write_json(path, {"format_version": stored.FORMAT_VERSION, **asdict(study)})
+    stored.write_study(path, study)
 
 
 def describe(design: Design) -> stored.Study:
@@ -48,7 +47,7 @@ def describe(design: Design) -> stored.Study:
 
 
 def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Study:
-    """Runs that were begun stay in. Leaving a condition out would make the others' verdicts easier."""
+    """Runs that were begun stay in: leaving one out would make the other verdicts easier."""
 
     def home(condition: stored.PlannedCondition) -> str:
         return str(PurePosixPath(condition.runs[0]).parent)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import torch
 
 from backbones import hub
+from backbones.registry import outline
 from envs.benchmark import Benchmark, SimulatedBenchmark
 from experiments.analysis.statistics import detectable_gap
-from experiments.commands.list_backbones import outline
 from experiments.config.commands import PlanCommand
 from experiments.evaluation.episodes import plan_tasks
 from experiments.study.audit import Audit
@@ -64,9 +64,7 @@ def plan(design: Design, command: PlanCommand) -> None:
             say(f"{what}: {sum(hours):,.1f} hours left, on one device.")
     for name, gap in gaps.items():
         if gap is None:
-            say(
-                f"{name}: no verdict is possible. That takes a simulator, two conditions and two seeds."
-            )
+            say(f"{name}: a verdict takes a simulator, two conditions and two seeds.")
         else:
             say(
                 f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a "

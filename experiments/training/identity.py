@@ -1,29 +1,39 @@
-"""What a run knows its dataset by: a digest, or a stamp until the digest is ready."""
+"""What identifies a run: its settings, its backbone's digest, and its dataset's digest or stamp."""
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from threading import Event, Thread
+from typing import Any
 
+import torch
+
+from backbones.config import BackboneConfig
+from backbones.hardware import precision_name
 from experiments.config.commands import TrainCommand
+from experiments.config.settings import label, result_settings
 from experiments.data.contents import UNREAD, Contents, Digests
+from experiments.data.dataset import Dataset, Samples
+from experiments.runs.integrity import digest_backbone
 from experiments.runs.run import RUN_FILE, Run
+from experiments.runtime.digests import versions
 from experiments.runtime.distributed import Ranks
+from octap import __version__
 from octap.errors import OctapError, require
 
 # A run of fewer updates is a trial, and keeps the stamp. The settings alone decide that, so that
 # the seeds of one recipe always end with the same kind of identity, and pool.
 TRIAL = 100
+LIBRARIES = ("torch", "transformers", "diffusers", "peft", "robosuite", "mujoco")
 
 
 def first_digest(contents: Contents, command: TrainCommand) -> str:
     """For a new run."""
-    if contents.large:
-        trial = command.train.updates < TRIAL
-        if not _has_hashed_twin(command) if trial else contents.unread:
-            return contents.stamp
-    return _poolable(contents.digests(), Path(command.out))
+    if contents.large and (command.train.updates < TRIAL or contents.unread):
+        return contents.stamp
+    return contents.digests().saved
 
 
 @contextmanager
@@ -61,7 +71,7 @@ def reading_on(contents: Contents, command: TrainCommand, ranks: Ranks) -> Itera
 
 
 def _settle(out: Path, contents: Contents, digests: Digests) -> None:
-    run, digest = Run.read(out), _poolable(digests, out)
+    run, digest = Run.read(out), digests.saved
     known = run.contents["data.root"]
     require(known in (contents.stamp, *digests), f"{out / RUN_FILE} changed during the run")
     run.contents["data.root"] = digest
@@ -69,27 +79,42 @@ def _settle(out: Path, contents: Contents, digests: Digests) -> None:
     run.write(out)
 
 
-def _poolable(digests: Digests, out: Path) -> str:
-    """Runs from before 0.3.0 know a dataset by its exact bytes, and their new seeds must too."""
-    if digests.exact != digests.saved:
-        for run in _neighbours(out):
-            if run.contents.get("data.root") == digests.exact:
-                return digests.exact
-    return digests.saved
+def digest_contents(
+    command: TrainCommand,
+    data: Dataset,
+    samples: Samples,
+    backbone: BackboneConfig,
+    earlier: Run | None,
+) -> dict[str, str]:
+    dataset = data.digest_for(earlier) if earlier else first_digest(data.contents, command)
+    contents = {"data.root": dataset, "backbone": digest_backbone(backbone)}
+    if command.data.percent < 100 or data.benchmark.holdout:
+        contents["episodes"] = samples.choice  # which follows from the folders' names
+    return contents
 
 
-def _has_hashed_twin(command: TrainCommand) -> bool:
-    """Up to 0.3.0 a trial had a digest too."""
-    own = str(Path(command.data.root).resolve()), command.train.updates
-    return any(
-        (run.data_root, run.settings.get("train.updates")) == own
-        and not run.contents["data.root"].endswith(UNREAD)
-        for run in _neighbours(Path(command.out))
+def describe(
+    command: TrainCommand,
+    changes: dict[str, Any],
+    backbone: BackboneConfig,
+    contents: dict[str, str],
+    data: Dataset,
+    dtype: torch.dtype,
+) -> Run:
+    # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
+    named = {
+        k: v for k, v in result_settings(changes).items() if k not in ("seed", "backbone.name")
+    }
+    named |= {"data.planner": data.provenance.planner} if data.provenance.planner else {}
+    return Run(
+        settings=result_settings(asdict(command)),
+        contents=contents,
+        variant=label(named | {"data": contents["data.root"][:8]}),
+        precision=precision_name(dtype),
+        revisions={role: source.revision for role, source in backbone.sources().items()},
+        tasks=data.provenance.tasks,
+        randomised=data.provenance.randomised,
+        embodiment=data.embodiment.describe(),
+        data_root=str(Path(command.data.root).resolve()),
+        versions={"octap": __version__} | versions(*LIBRARIES),
     )
-
-
-def _neighbours(out: Path) -> Iterator[Run]:
-    """The runs of its study or sweep."""
-    for file in out.absolute().parent.parent.glob(f"*/*/{RUN_FILE}"):
-        with suppress(OSError, OctapError):
-            yield Run.read(file.parent)

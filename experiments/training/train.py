@@ -21,13 +21,13 @@ from experiments.config.settings import require_same
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.tap_cache import cached_taps
 from experiments.data.text_cache import ReadAhead
-from experiments.runs.integrity import describe, digest_contents, pinned
+from experiments.runs.integrity import pinned
 from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_run
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
 from experiments.training import checkpoints
 from experiments.training.batches import Batches, Stream, seed_torch
-from experiments.training.identity import reading_on
+from experiments.training.identity import describe, digest_contents, reading_on
 from experiments.training.loop import fit
 from experiments.training.memory.choice import Hardware, find_hardware, fit_layout
 from experiments.training.memory.footprint import GB, Layout, Shapes

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WORK = ["cli._run", "report.page.report", "study.run.run_study", "study.plan.plan"]
+WORK = ["commands.cli._run", "report.page.report", "study.run.run_study", "study.plan.plan"]
 
 
 def commands(text):

@@ -1,0 +1,1 @@
+"""The stored formats: runs, episode records and studies."""
