@@ -161,7 +161,7 @@ def held_out_scores(files: Iterable[Path]) -> list[Score]:
         first = results[key].setdefault(record["seed"], record)
         if first["error_percent"] != record["error_percent"]:
             raise conflict(record, "in its error", file)
-    return [_score(*key, results[key], origins[key]) for key in sorted(results)]
+    return [_error(*key, results[key], origins[key]) for key in sorted(results)]
 
 
 def _read(file: Path) -> Record:
@@ -181,7 +181,7 @@ def _read(file: Path) -> Record:
         }
 
 
-def _score(condition: Condition, split: str, results: dict[int, Record], origin: Origin) -> Score:
+def _error(condition: Condition, split: str, results: dict[int, Record], origin: Origin) -> Score:
     seeds = sorted(results)
     errors = [results[seed]["error_percent"] for seed in seeds]
     episodes = sum(record["episodes"] for record in results.values())
