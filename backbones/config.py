@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from octap.errors import require, require_choices
+from octap.errors import require, require_at_least, require_at_most, require_choices
+from octap.fields import option
 
 CHOICES = {
     "mode": ("frozen", "lora", "finetune"),
@@ -33,12 +34,13 @@ class BackboneConfig:
     init: str = "pretrained"
     train_vision: bool = False
     lora_rank: int = 16
-    gradient_checkpointing: bool | None = None  # a run chooses, to fit its GPUs
+    # A run chooses this, to fit its GPUs.
+    gradient_checkpointing: bool | None = option(None, affects_result=False)
 
     def __post_init__(self) -> None:
         require_choices("backbone.", self, CHOICES)
-        require(self.taps >= 1, "backbone.taps must be at least 1")
-        require(self.lora_rank >= 1, "backbone.lora_rank must be at least 1")
+        require_at_least("backbone.", self, taps=1, lora_rank=1)
+        require_at_most("backbone.", self, lora_rank=4096)
         # A setting that did nothing would still name a variant, and pass for an ablation.
         require(
             self.mode != "frozen" or not self.train_vision,

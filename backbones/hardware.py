@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
-from octap.errors import OctapError, require
+from octap.errors import OctapError, first_line, require
 
 DEVICES = Path("/dev")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -45,7 +46,7 @@ def _start_cuda() -> None:
     try:
         torch.cuda.init()  # type: ignore[no-untyped-call]
     except RuntimeError as error:
-        reason = str(error).strip().partition("\n")[0].partition(". Please")[0]
+        reason = first_line(error).partition(". Please")[0]
         raise OctapError(
             f"there is a GPU, but torch {torch.__version__} cannot use it: {reason}\n"
             "Update the driver, install a torch built for its CUDA version, or pass device=cpu."
@@ -64,6 +65,10 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported()  # as does every CPU with AMX
     return torch.bfloat16 if native else torch.float32
+
+
+def pick(device: str, precision: str) -> tuple[torch.device, torch.dtype]:
+    return (place := pick_device(device)), pick_dtype(precision, place)
 
 
 def precision_name(dtype: torch.dtype) -> str:
@@ -100,3 +105,18 @@ def visiting[M: nn.Module](module: M, device: torch.device, dtype: torch.dtype) 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Attention's gradients are otherwise summed in whatever order the GPU's threads finish."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    settings: Any = torch.utils.deterministic
+    settings.fill_uninitialized_memory = False
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

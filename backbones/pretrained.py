@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig
 from transformers.utils.logging import set_tqdm_hook
 
-from octap.errors import OctapError, require
+from octap.errors import OctapError, first_line, require
 from octap.formats import read_json
 
 
@@ -23,8 +23,9 @@ def reading(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise OctapError(f"cannot load {folder}: {type(error).__name__}: {reason}") from error
+        raise OctapError(
+            f"cannot load {folder}: {type(error).__name__}: {first_line(error)}"
+        ) from error
     finally:
         set_tqdm_hook(their_hook)
 
@@ -49,7 +50,25 @@ def load_model(auto_class: Any, folder: Path, random: bool = False) -> Any:
         model.lm_head.weight = model.get_input_embeddings().weight
         found["missing_keys"].remove("lm_head.weight")
     _require_fit(folder, {f: found[f"{f}_keys"] for f in ("missing", "unexpected", "mismatched")})
-    return model
+    return _merged(model, folder / "adapter") if (folder / "adapter").is_dir() else model
+
+
+def _merged(model: Any, adapter: Path) -> Any:
+    from peft import (
+        PeftConfig,
+        get_peft_model,
+        get_peft_model_state_dict,
+        set_peft_model_state_dict,
+    )
+
+    with reading(adapter):
+        config = PeftConfig.from_pretrained(str(adapter))
+        config.task_type = None  # a task's wrapper would want that task's head
+        tuned = get_peft_model(model.float(), config)  # bfloat16 would round small changes away
+        stored = load_file(adapter / "adapter_model.safetensors")
+        _require_like(get_peft_model_state_dict(tuned), stored, adapter)
+        set_peft_model_state_dict(tuned, stored)
+    return tuned.merge_and_unload()
 
 
 def read_tensors(folder: Path, stem: str = "model") -> dict[str, Tensor]:
@@ -64,7 +83,13 @@ def read_tensors(folder: Path, stem: str = "model") -> dict[str, Tensor]:
 
 def assign_tensors(model: nn.Module, tensors: Mapping[str, Tensor], folder: Path) -> None:
     """Gives a model built without weights exactly these tensors."""
-    wanted = model.state_dict()
+    _require_like(model.state_dict(), tensors, folder)
+    model.load_state_dict(tensors, assign=True)
+
+
+def _require_like(
+    wanted: Mapping[str, Tensor], tensors: Mapping[str, Tensor], folder: Path
+) -> None:
     shared = wanted.keys() & tensors.keys()
     faults = {
         "missing": wanted.keys() - shared,
@@ -72,7 +97,6 @@ def assign_tensors(model: nn.Module, tensors: Mapping[str, Tensor], folder: Path
         "mismatched": {name for name in shared if wanted[name].shape != tensors[name].shape},
     }
     _require_fit(folder, faults)
-    model.load_state_dict(tensors, assign=True)
 
 
 def load_processor(auto_class: Any, folder: Path) -> Any:

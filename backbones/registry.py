@@ -11,6 +11,7 @@ from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from backbones import hub
 from backbones.base import Backbone, GenerativeBackbone, Outline
 from backbones.config import BackboneConfig
 from backbones.taps import tap_blocks
@@ -69,6 +70,9 @@ def build_generative(config: BackboneConfig) -> GenerativeBackbone:
 def _load(config: BackboneConfig) -> Backbone:
     if config.text_model and config.family in FAMILIES:
         require(config.family == "vision_text", f"{config.name} takes no backbone.text_model")
+    if config.family in FAMILIES and config.family not in ("vlm", "vision_text"):
+        adapted = (hub.locate(deepcopy(config.model), weights=False) / "adapter").exists()
+        require(not adapted, f"the {config.family} family loads no PEFT adapter; merge it first")
     backbone = family(config.family)(deepcopy(config)).requires_grad_(False)
     tap_blocks(backbone.depth, config.taps, config.tap_choice)  # too few blocks fail here
     with torch.device("cpu"):  # the model may be being built on another

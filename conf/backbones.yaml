@@ -1,3 +1,3 @@
 defaults:
-  - backbones_schema
+  - octap_backbones_schema
   - _self_

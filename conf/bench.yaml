@@ -1,4 +1,4 @@
 defaults:
-  - bench_schema
+  - octap_bench_schema
   - eval: default
   - _self_

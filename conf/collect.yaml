@@ -1,5 +1,5 @@
 defaults:
-  - collect_schema
+  - octap_collect_schema
   - benchmark: tabletop
   - eval: default
   - _self_

@@ -1,5 +1,5 @@
 defaults:
-  - demo_schema
+  - octap_demo_schema
   - benchmark: tabletop
   - policy: small
   - train: ${policy}

@@ -1,5 +1,5 @@
 defaults:
-  - doctor_schema
+  - octap_doctor_schema
   - backbone: null
   - benchmark: null
   - policy: small

@@ -1,4 +1,4 @@
 defaults:
-  - eval_schema
+  - octap_eval_schema
   - eval: default
   - _self_

@@ -1,4 +1,4 @@
 defaults:
-  - ground_schema
+  - octap_ground_schema
   - backbone: groundingpi
   - _self_

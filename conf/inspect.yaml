@@ -1,5 +1,5 @@
 defaults:
-  - inspect_schema
+  - octap_inspect_schema
   - benchmark: tabletop
   - policy: paper
   - _self_

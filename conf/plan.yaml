@@ -1,3 +1,3 @@
 defaults:
-  - plan_schema
+  - octap_plan_schema
   - _self_

@@ -1,3 +1,3 @@
 defaults:
-  - serve_schema
+  - octap_serve_schema
   - _self_

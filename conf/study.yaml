@@ -1,3 +1,3 @@
 defaults:
-  - study_schema
+  - octap_study_schema
   - _self_

@@ -1,5 +1,5 @@
 defaults:
-  - train_schema
+  - octap_train_schema
   - benchmark: tabletop
   - policy: paper
   - train: ${policy}  # each head brings the recipe that suits it

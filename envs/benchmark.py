@@ -90,6 +90,11 @@ class SimulatedBenchmark(Benchmark):
         """The tasks of a split, for a run that trained on these."""
         return trained.tasks
 
+    def splits_for(self, trained: Provenance) -> dict[str, list[str]]:
+        """With their tasks. Randomised scenes are nothing new to a run that trained on some."""
+        splits = (s for s in self.splits if not (s == "clean2random" and trained.randomised))
+        return {split: self.split_tasks(split, trained) for split in splits}
+
     def identify(self, installation: Installation) -> dict[str, str]:
         """What tells this installation from others, beyond the versions of its libraries."""
         return {}

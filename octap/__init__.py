@@ -3,27 +3,30 @@
 from typing import TYPE_CHECKING, Any
 
 from octap.errors import OctapError
-from octap.packages import import_own
+from octap.packages import PACKAGES, import_own
 
 if TYPE_CHECKING:
     from backbones import grounding
     from backbones.base import Backbone
     from backbones.taps import Taps
+    from experiments.commands.api import evaluate, report, train
     from policy.policy import Policy
 
 __version__ = "0.3.0"
-__all__ = ["Backbone", "OctapError", "Policy", "Taps", "grounding"]
+__all__ = ["Backbone", "OctapError", "Policy", "Taps", "evaluate", "grounding", "report", "train"]
 
 _LAZY = {
     "Backbone": "backbones.base",
     "Policy": "policy.policy",
     "Taps": "backbones.taps",
     "grounding": "backbones.grounding",
+    **dict.fromkeys(("evaluate", "report", "train"), "experiments.commands.api"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'octap' has no attribute '{name}'")
-    module = import_own(_LAZY[name], needs=("backbones", "policy"))
+    needs = PACKAGES if _LAZY[name].startswith("experiments") else ("backbones", "policy")
+    module = import_own(_LAZY[name], needs)
     return module if name == "grounding" else getattr(module, name)

@@ -2,14 +2,12 @@
 
 import sys
 
-from octap.packages import import_own
+from octap.packages import PACKAGES, import_own
 
 
 def main() -> None:
     try:
-        cli = import_own(
-            "experiments.commands.cli", ("backbones", "conf", "envs", "experiments", "policy")
-        )
+        cli = import_own("experiments.commands.cli", PACKAGES)
     except ImportError as error:
         sys.exit(f"octap: {error}")
     sys.exit(cli.main())

@@ -1,12 +1,27 @@
 """The one error that every package raises for a mistake that the user can mend."""
 
+import os
+import re
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from math import inf
 
 
 class OctapError(Exception):
     """Bad input or a missing prerequisite. The command line prints it without a traceback."""
+
+
+def explain(error: BaseException) -> str:
+    """What a user is told of an error. With OCTAP_DEBUG=1, its traceback is printed first."""
+    if os.environ.get("OCTAP_DEBUG", "0") not in ("", "0"):
+        traceback.print_exception(error)
+    return str(error) if isinstance(error, OctapError | OSError) else repr(error)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def require(condition: object, message: str) -> None:
@@ -38,6 +53,22 @@ def require_no_failures(failures: Mapping[str, str], total: int) -> None:
     listed = "".join(f"\n  {name}: {reason}" for name, reason in failures.items())
     several = f"{len(failures)} of {total} runs failed. The same command tries them again.{listed}"
     require(not failures, several if total > 1 else "".join(failures.values()))
+
+
+def require_text(text: str, what: str) -> None:
+    """No file can hold half of a surrogate pair, as a cut emoji or a stray byte leaves."""
+    require(not re.search(r"[\ud800-\udfff]", text), f"{what} is not valid Unicode")
+
+
+def require_at_least(section: str, config: object, **least: float) -> None:
+    for name, bound in least.items():
+        value = getattr(config, name)
+        require(value is None or bound <= value < inf, f"{section}{name} must be at least {bound}")
+
+
+def require_at_most(section: str, config: object, **most: int) -> None:
+    for name, bound in most.items():
+        require((getattr(config, name) or 0) <= bound, f"{section}{name} may be {bound:,} at most")
 
 
 def require_choices(section: str, config: object, choices: dict[str, tuple[str, ...]]) -> None:

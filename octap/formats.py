@@ -8,14 +8,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from octap.errors import OctapError, naming, require
+from octap.errors import OctapError, naming, require, require_text
 
 NOT_UTF_8 = "not UTF-8; save the file in that encoding"
 
 
+def parse_json(text: str | bytes) -> Any:
+    try:
+        content = json.loads(text)
+        if "\\ud" in str(text).lower():  # an escape that may be half of a surrogate pair
+            require_text(json.dumps(content, ensure_ascii=False), "some of its text")
+    except RecursionError as error:
+        raise OctapError("it is nested too deeply") from error
+    return content
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with naming(f"cannot read {path}", (OSError, ValueError)):
-        content: dict[str, Any] = json.loads(path.read_bytes())
+        content: dict[str, Any] = parse_json(path.read_bytes())
         require(isinstance(content, dict), "it is not a JSON object")
     return content
 
@@ -29,6 +39,17 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The error of a write to a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A place to write a file or folder, which becomes `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,10 +57,11 @@ def staged(path: Path) -> Iterator[Path]:
     shutil.rmtree(workshop, ignore_errors=True)
     workshop.mkdir()
     try:
-        yield (draft := workshop / path.name)
-        for file in filter(Path.is_file, workshop.rglob("*")):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+        with writing(path):
+            yield (draft := workshop / path.name)
+            for file in filter(Path.is_file, workshop.rglob("*")):
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
         draft.replace(path)
     finally:
         shutil.rmtree(workshop, ignore_errors=True)
@@ -59,7 +81,9 @@ def stream_lines(path: Path) -> Iterator[Any]:
                 line = line.rstrip("\0")
             try:
                 line.encode()
-                yield json.loads(line)
+                yield parse_json(line)
+            except OctapError as error:
+                raise OctapError(f"{path}, line {number}: {error}") from error
             except ValueError as error:
                 if line.strip() and not _is_cut_off(line):
                     fault = NOT_UTF_8 if isinstance(error, UnicodeError) else f"not JSON: {error}"
@@ -86,7 +110,7 @@ def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def append_line(path: Path, row: dict[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
+    with writing(path), path.open("a", encoding="utf-8") as file:
         file.write(_line(row))
 
 

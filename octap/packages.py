@@ -6,6 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
+PACKAGES = ("backbones", "conf", "envs", "experiments", "policy")
+
 
 def import_own(module: str, needs: Iterable[str]) -> ModuleType:
     home = Path(__file__).resolve().parents[1]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from octap.errors import require, require_choices
+from octap.errors import require, require_at_least, require_at_most, require_choices
 
 CHOICES = {
     "pathway": ("resampler", "projector"),
@@ -32,21 +32,19 @@ class HeadConfig:
     normalisation: str  # of states and actions: "min_max" or "z_score"
 
     def __post_init__(self) -> None:
-        counts = (
-            "width",
-            "heads",
-            "ffn_width",
-            "blocks",
-            "tokens_per_tap",
-            "horizon",
-            "euler_steps",
-        )
-        for name in counts:
-            require(getattr(self, name) >= 1, f"policy.{name} must be at least 1")
-        require(self.planning_tokens >= 0, "policy.planning_tokens cannot be negative")
+        require_at_least("policy.", self, width=1, heads=1, ffn_width=1, blocks=1, horizon=1)
+        require_at_least("policy.", self, tokens_per_tap=1, euler_steps=1, planning_tokens=0)
+        require_at_most("policy.", self, width=2**14, ffn_width=2**16, blocks=256, euler_steps=1000)
+        require_at_most("policy.", self, tokens_per_tap=4096, planning_tokens=4096, horizon=4096)
+        require_at_most("policy.", self, max_positions=2**16)
         require(self.width % 2 == 0, "policy.width must be even")
         require(self.width % self.heads == 0, "policy.width must be a multiple of policy.heads")
         require(0 <= self.dropout < 1, "policy.dropout must be at least 0 and below 1")
         require_choices("policy.", self, CHOICES)
         needed = self.horizon + (1 + self.planning_tokens if self.positions == "all" else 0)
         require(self.max_positions >= needed, f"policy.max_positions must be at least {needed}")
+
+    @property
+    def rough_size(self) -> int:
+        """The parameters of its blocks, which are nearly all of them."""
+        return self.blocks * self.width * (6 * self.width + 2 * self.ffn_width)

@@ -9,7 +9,7 @@ from huggingface_hub.errors import HFValidationError
 
 from backbones.hub import MODEL_FILES
 from octap.console import say
-from octap.errors import OctapError, require
+from octap.errors import OctapError, first_line, require
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "model.safetensors"
@@ -49,7 +49,7 @@ def _download(name: str) -> Path:
         commit = Path(described).parent.name
         return Path(snapshot_download(repository, revision=commit, allow_patterns=files))
     except (OSError, HFValidationError) as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        reason = first_line(error.__cause__ or error)
         raise OctapError(
             f"'{name}' is not a folder, and no policy of that name could be downloaded ({reason})\n"
             "Check the name and the network, and run `hf auth login` if it is private."

@@ -1,5 +1,6 @@
 """The whole policy: embodiment, backbone and action head."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
@@ -20,10 +21,12 @@ from policy import storage
 from policy.config import HeadConfig
 from policy.cuda_graphs import Replays
 from policy.embodiments import Embodiment
-from policy.heads.flow import Head
+from policy.heads.flow import FlowHead, Guide
 from policy.heads.layers import plain_norm
 from policy.location import WEIGHTS, locate
-from policy.scaling import Scaler
+from policy.scaling import MARGIN, Scaler
+
+WRONG_UNITS = 10  # ranges beyond those of training, where most of a state lies
 
 type Observation = Mapping[str, Any]
 
@@ -47,7 +50,7 @@ class Policy(nn.Module):
         state_width, action_width = embodiment.widths
         self.backbone = backbone
         self.embodiment = embodiment
-        self.head = Head(head, backbone.config.taps, backbone.width, state_width, action_width)
+        self.head = FlowHead(head, backbone.config.taps, backbone.width, state_width, action_width)
         self.state_scaler = Scaler(state_width)
         self.action_scaler = Scaler(action_width)
         self.precision = torch.float32
@@ -65,8 +68,7 @@ class Policy(nn.Module):
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
         """Opens a run's `policy` folder, or a hub id, ready to act."""
-        folder, place = locate(folder), hardware.pick_device(device)
-        dtype = hardware.pick_dtype(precision, place)
+        folder, (place, dtype) = locate(folder), hardware.pick(device, precision)
         backbone, head, embodiment = storage.read_description(folder)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
             policy = cls(build_backbone(backbone), head, embodiment)
@@ -117,23 +119,55 @@ class Policy(nn.Module):
         chunk: np.ndarray = self.act_batch([observation], [np.random.default_rng(rng)])[0]
         return chunk
 
-    @torch.inference_mode()
     def act_batch(
         self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]
     ) -> np.ndarray:
         """`act` for several observations at once, each with a noise stream of its own."""
+        for observation in observations:
+            if beyond := self.out_of_range(observation):
+                warnings.warn(
+                    f"values {beyond} of the state lie far outside those of training, and were "
+                    "bounded; check their units and order",
+                    stacklevel=2,
+                )
+        return self.sample_chunks(observations, rngs)
+
+    def out_of_range(self, observation: Observation) -> list[int]:
+        """The values of its state that will be bounded. A state in other units is refused."""
+        require("state" in observation, "an observation needs 'state'")
+        excess = self.state_scaler.excess(self._state(observation)[1])
+        far = np.flatnonzero(excess > WRONG_UNITS).tolist()
+        require(
+            2 * len(far) <= np.isfinite(excess).sum(),
+            f"values {far} of the state are over {WRONG_UNITS} ranges from those of training; "
+            "give it in the dataset's units",
+        )
+        return [int(number) for number in np.flatnonzero(excess > MARGIN)]
+
+    @torch.inference_mode()
+    def sample_chunks(
+        self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]
+    ) -> np.ndarray:
+        """`act_batch` for a simulator, whose states are right however far a policy strays."""
         require(len(observations) == len(rngs) > 0, "give one generator for each observation")
-        images, states, instructions = zip(*map(self._read, observations), strict=True)
+        images, raw, states, instructions = zip(*map(self._read, observations), strict=True)
         shape = (self.head.config.horizon, self.embodiment.widths[1])
         noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
         inputs = self.backbone.prepare(np.stack(images), instructions)
         state, start = (torch.from_numpy(x).to(self.device) for x in (np.stack(states), noise))
         with self.replays.active() if self.replays else nullcontext():
-            taps, mask = self.encode(inputs)
-            with self.autocast():
-                actions = self.head.sample(taps, mask, self.state_scaler.normalise(state), start)
+            actions = self.predict(inputs, state, start)
         require(actions.isfinite().all(), "the policy gave actions that are not finite")
-        return self.embodiment.to_robot(self.action_scaler.restore(actions).cpu().numpy())
+        return self.embodiment.decode_chunk(np.stack(raw), actions.cpu().numpy())
+
+    def predict(
+        self, inputs: Mapping[str, Tensor], state: Tensor, noise: Tensor, guide: Guide | None = None
+    ) -> Tensor:
+        """Tensors to tensors, with gradients if they are on. State and actions are unscaled."""
+        taps, mask = self.encode(inputs)
+        with self.autocast():
+            actions = self.head.sample(taps, mask, self.state_scaler.normalise(state), noise, guide)
+        return self.action_scaler.restore(actions)
 
     def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The backbone's taps, normalised: all that happens before the head's first weight."""
@@ -161,13 +195,18 @@ class Policy(nn.Module):
         state = self.state_scaler.normalise(batch.state)
         actions = self.action_scaler.normalise(batch.actions)
         with self.autocast():
-            error = self.head.squared_error(taps, mask, state, actions, batch.noise, batch.time)
+            error = self.head(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
 
-    def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, str]:
+    def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
         for key in ("images", "state", "instruction"):
             require(key in observation, f"an observation needs '{key}'")
+        raw, state = self._state(observation)
+        images = self.embodiment.images(observation["images"])
+        return images, raw, state, self.embodiment.instruction(observation["instruction"])
+
+    def _state(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """As given, and as the model takes it."""
         state = self.embodiment.state(observation["state"])
         require(state.ndim == 1, f"'state' must be one row, not of shape {state.shape}")
-        images = self.embodiment.images(observation["images"])
-        return images, state, self.embodiment.instruction(observation["instruction"])
+        return np.asarray(observation["state"], np.float32), state

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 SMALLEST_RANGE = 1e-6
+# Inputs are held to this share of a range beyond what training saw: a dimension that barely moved
+# would otherwise reach the model in the thousands.
+MARGIN = 0.5
 
 
 class Moments(NamedTuple):
@@ -64,10 +67,14 @@ class Scaler(nn.Module):
         return torch.where(self.spread > 0, (self.bound(values) - self.centre) / self.spread, 0)
 
     def bound(self, values: Tensor) -> Tensor:
-        # Half a range beyond what training saw, and no further: a dimension that barely moved
-        # in training would otherwise reach the model in the thousands.
-        margin = (self.high - self.low) / 2
+        margin = (self.high - self.low) * MARGIN
         return values.clamp(self.low - margin, self.high + margin)
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """How many ranges each lies beyond what training saw. NaN where that never moved."""
+        low, high, spread = torch.stack([self.low, self.high, self.spread]).cpu().numpy()
+        ranges = np.where(spread > 0, high - low, np.nan)
+        return np.asarray(np.maximum(low - values, values - high) / ranges)
 
     def restore(self, values: Tensor) -> Tensor:
         return values * self.spread + self.centre

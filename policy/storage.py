@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 from torch import Tensor
@@ -11,6 +10,7 @@ from backbones import hub
 from backbones.config import BackboneConfig, Source
 from backbones.tensor_files import read_tensors
 from octap.errors import naming, require
+from octap.fields import from_stored, to_stored
 from octap.formats import read_versioned
 from policy.card import write_card
 from policy.config import HeadConfig
@@ -25,7 +25,7 @@ def write_description(
     folder: Path, backbone: BackboneConfig, head: HeadConfig, embodiment: Embodiment
 ) -> None:
     """Names hub models by id and commit. A model from a folder is copied in, as it may move."""
-    described = asdict(backbone)
+    described = to_stored(backbone)
     for role, source in backbone.sources().items():
         if hub.is_local(source):
             for file in hub.model_files(source):
@@ -36,7 +36,7 @@ def write_description(
     content = {
         "format_version": FORMAT_VERSION,
         "backbone": described,
-        "head": asdict(head),
+        "head": to_stored(head),
         "embodiment": embodiment.describe(),
     }
     for_lerobot = {"type": TYPE} | lerobot_settings(head, embodiment)
@@ -56,7 +56,11 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
                 bundled = source.get("bundled")
                 backbone[role] = Source(str(folder / role)) if bundled else Source(**source)
         embodiment = build_embodiment(content["embodiment"])
-        return BackboneConfig(**backbone), HeadConfig(**content["head"]), embodiment
+        return (
+            from_stored(BackboneConfig, backbone),
+            from_stored(HeadConfig, content["head"]),
+            embodiment,
+        )
 
 
 def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,14 +10,12 @@ import numpy as np
 import transformers as hf
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
-from transformers.activations import GELUTanh
 
 from backbones import hub, pretrained
 from backbones.base import Answer, GenerativeBackbone, Outline
 from backbones.config import BackboneConfig
 from backbones.families import tokens
 from backbones.families.attention import batch_images
-from backbones.kernels import TanhGelu
 from backbones.taps import Taps
 from octap.errors import require
 from octap.formats import read_json
@@ -104,9 +102,6 @@ class VisionLanguageModel(GenerativeBackbone):
         super().__init__(config)
         folder = hub.locate(config.model)
         self.model: Any = pretrained.load_model(hf.AutoModelForImageTextToText, folder, self.random)
-        for name, layer in list(self.model.named_modules()):
-            if isinstance(layer, GELUTanh):
-                self.model.set_submodule(name, TanhGelu())
         batch_images(self.model)
         if hasattr(base := self.model.base_model, "get_rope_index"):
             base.get_rope_index = partial(_on_cpu, base.get_rope_index)

@@ -12,4 +12,4 @@ backbones:
   - wan22_ti2v_5b
   - cosmos_predict25
 reference: groundingpi
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]

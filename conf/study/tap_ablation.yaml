@@ -8,4 +8,4 @@ ablations:
   - final_eight: {backbone.tap_choice: final}
   - bin_means: {backbone.tap_choice: bin_means}
 reference: by_depth
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]

@@ -3,12 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from experiments.analysis import paper, scope
-from experiments.analysis.comparisons import Comparison, Pair, choose_pairs, compare
+from experiments.analysis.comparisons import (
+    CUT,
+    UNLIKE,
+    Comparison,
+    Pair,
+    choose_pairs,
+    compare,
+    pool_variances,
+)
 from experiments.analysis.conditions import listing, under
+from experiments.analysis.results import Results
 from experiments.analysis.sections import Row, Section
-from experiments.config.settings import UNSET
+from experiments.config.settings import completed
 from experiments.runs.run import CONTENTS
 from experiments.runs.study import Study
 from experiments.runtime.digests import digest
@@ -35,10 +45,10 @@ type Facts = dict[str, str]
 type Differences = dict[Pair, dict[str, tuple[str, str]]]
 
 
-def differences(comparisons: Sequence[Comparison], study: Study | None) -> Differences:
+def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
     """For each pair that has any, the two values of what differs and was not meant to."""
     found: Differences = {}
-    pairs = dict.fromkeys((each.a, each.b) for each in comparisons if each.gap)
+    pairs = [(a, b) for a, b in pairs if any(map(partial(_comparable, a, b), a.scores))]
     rows = {row for pair in pairs for row in pair}
     recorded, stored = {row: _recorded(row) for row in rows}, {row: _stored(row) for row in rows}
     for a, b in pairs:
@@ -48,7 +58,8 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
             | {key: _both(recorded[row][key]) for key in recorded[a].keys() & recorded[b].keys()}
             for row in (a, b)
         )
-        meant = _meant(a, b, study)
+        # A release of Octap that changed a result would change a digest too.
+        meant = [*_meant(a, b, study), "the version of octap"]
         unmeant = {
             key: (first.get(key, "unset"), second.get(key, "unset"))
             for key in sorted(first.keys() | second.keys())
@@ -56,6 +67,11 @@ def differences(comparisons: Sequence[Comparison], study: Study | None) -> Diffe
         }
         found |= {(a, b): unmeant} if unmeant else {}
     return found
+
+
+def _comparable(a: Row, b: Row, split: str) -> bool:
+    scored = a.estimate(split) and b.estimate(split)
+    return bool(scored) and a.scores[split].episode_list == b.scores[split].episode_list
 
 
 def _warnings(section: Section, unlike: Differences) -> Iterator[str]:
@@ -87,12 +103,12 @@ def _about(row: Row) -> Iterator[str]:
     scored = [score for score in row.scores.values() if score.sample]
     seeds = {seed for score in scored for seed in score.seeds}
     for score in scored:
-        if absent := seeds - set(score.seeds):
-            yield f"{row.name} has no records of seed {listing(sorted(absent))} on {score.split}."
+        if absent := row.lost_seeds(score.split):
+            yield f"{row.name} has no records of seed {listing(absent)} on {score.split}."
     if row.planned and len(seeds) > len(row.planned.runs):
         listed = len(row.planned.runs)
         yield f"{row.name} is scored on {len(seeds)} seeds; the study lists {listed}."
-    if any(len(set(s.origin.weights.values())) < len(s.origin.weights) for s in scored):
+    if any(score.repeats_weights for score in scored):
         yield f"Seeds of {row.name} have the same weights, so they are not independent runs."
     if len({digest(run.embodiment) for run in row.runs if run.embodiment}) > 1:
         yield f"The runs of {row.name} differ in the layout of their cameras, state or action."
@@ -103,7 +119,7 @@ def _about(row: Row) -> Iterator[str]:
 
 def _all_score(section: Section, split: str, rate: float) -> bool:
     found = [each.value for row in section.rows if (each := row.estimate(split))]
-    return not section.held_out and len(found) > 1 and set(found) == {rate}
+    return section.metric.is_rate and len(found) > 1 and set(found) == {rate}
 
 
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:
@@ -161,7 +177,7 @@ def _both(values: set[str]) -> str:
 def _stored(row: Row) -> Facts:
     facts = row.condition.evaluation
     for run in row.runs[:1]:  # pooled runs have one digest of all this
-        settings = UNSET | run.settings
+        settings = completed(run.settings)
         facts |= {key: str(value) for key, value in settings.items() if value is not None}
         facts |= {CONTENTS.get(key, key): value[:8] for key, value in run.contents.items()}
     # What was asked for matters less than the precision that it gave, which is recorded.
@@ -182,11 +198,20 @@ class Analysis:
     warnings: list[str]
 
 
-def analyse(section: Section, study: Study | None, reference: str | None) -> Analysis:
-    pairs = choose_pairs(section, study, reference)
-    comparisons = compare(section, pairs)
-    unlike = differences(comparisons, study)
-    warnings = list(_warnings(section, unlike))
+def analyse(section: Section, results: Results, reference: str | None) -> Analysis:
+    study, pairs = results.study, choose_pairs(section, results.study, reference)
+    # Choosing a reference afterwards shows fewer gaps, and does not make their verdicts easier.
+    shown = set(map(frozenset, pairs))
+    declared = choose_pairs(section, study, None) if study else []
+    family = pairs + [pair for pair in declared if frozenset(pair) not in shown]
+    pool_variances(section, family)
+    unlike = differences(family, study)
+    unfit = dict.fromkeys(family, CUT) if results.cut else dict.fromkeys(unlike, UNLIKE)
+    comparisons = [
+        c for c in compare(section, family, study, unfit) if frozenset((c.a, c.b)) in shown
+    ]
+    warnings = [f"{file} is empty or cut off, and may have lost a seed." for file in results.cut]
+    warnings += _warnings(section, unlike)
     paired = {row for pair in pairs for row in pair}
     alone = [row.name for row in section.rows if row not in paired and (row.planned or not study)]
     if reference is not None and alone:

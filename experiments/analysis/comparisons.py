@@ -1,16 +1,21 @@
 """Which gaps between conditions are significant."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import nan
 
 from experiments.analysis.sections import Row, Section
-from experiments.analysis.statistics import LEVEL, Estimate, holm, welch
-from experiments.runs.study import Study
+from experiments.analysis.statistics import LEVEL, Estimate, holm, pool, welch
+from experiments.runs.study import EVERY, Study
 
 INCOMPLETE = "incomplete"
 OTHER_EPISODES = "different episode lists"
+LOST_SEEDS = "seeds are missing"
+CUT = "a records file is cut off"
+SAME_WEIGHTS = "seeds with identical weights"
+UNLIKE = "the runs differ in more than is compared"
+SECONDARY = "not a primary comparison"
 
 type Pair = tuple[Row, Row]
 
@@ -55,27 +60,64 @@ def choose_pairs(section: Section, study: Study | None, reference: str | None) -
     return list(combinations(rows, 2))
 
 
-def compare(section: Section, pairs: Sequence[Pair]) -> list[Comparison]:
-    """Each split's comparisons are one family for Holm's correction."""
-    done = []
+def compare(
+    section: Section, pairs: Sequence[Pair], study: Study | None, unfit: Mapping[Pair, str]
+) -> list[Comparison]:
+    """All splits are one family for Holm's correction. `unfit` pairs get no verdict, and why."""
+    family = [
+        _test(a, b, split, unfit.get((a, b)) or _secondary(a, b, split, study))
+        for split in section.splits
+        for a, b in pairs
+        if split in a.scores and split in b.scores
+    ]
+    # What may yet be tested counts, or a study would be judged more leniently while it ran.
+    pending = (INCOMPLETE, LOST_SEEDS, CUT, SAME_WEIGHTS, *[UNLIKE] * bool(study))
+    p_values = [each.p_value for each in family if each.p_value is not None]
+    waiting = [
+        1.0
+        for each in family
+        if each.untested in pending and not _secondary(each.a, each.b, each.split, study)
+    ]
+    adjusted = iter(holm(p_values + waiting))
+    return [each if each.untested else replace(each, p_holm=next(adjusted)) for each in family]
+
+
+def pool_variances(section: Section, pairs: Sequence[Pair]) -> None:
+    """Puts the floor that compared conditions share under each one's scores."""
     for split in section.splits:
-        family = [_test(a, b, split) for a, b in pairs if split in a.scores and split in b.scores]
-        p_values = [each.p_value for each in family if each.p_value is not None]
-        # Unfinished comparisons count, or a study would be judged more leniently while it ran.
-        pending = [1.0 for each in family if each.untested == INCOMPLETE]
-        adjusted = iter(holm(p_values + pending))
-        done += [each if each.untested else replace(each, p_holm=next(adjusted)) for each in family]
-    return done
+        samples = {
+            row: sample
+            for a, b in pairs
+            if a.estimate(split) and b.estimate(split)
+            if a.scores[split].episode_list == b.scores[split].episode_list
+            for row in (a, b)
+            if (sample := row.scores[split].sample)
+        }
+        for row, sample in zip(samples, pool(list(samples.values())), strict=True):
+            row.scores[split] = replace(row.scores[split], sample=sample)
 
 
-def _test(a: Row, b: Row, split: str) -> Comparison:
+def _secondary(a: Row, b: Row, split: str, study: Study | None) -> str:
+    if not study or study.primary is None:
+        return ""
+    splits = {own for *pair, own in study.primary if {*pair} == {a.name, b.name}}
+    return "" if {EVERY, split} & splits else SECONDARY
+
+
+def _test(a: Row, b: Row, split: str, unfit: str) -> Comparison:
     first, second = a.scores[split], b.scores[split]
     if not (first.sample and second.sample):
         return Comparison(a, b, split, untested=INCOMPLETE)
     if first.episode_list != second.episode_list:
         return Comparison(a, b, split, untested=OTHER_EPISODES)
-    if tested := welch(first.sample, second.sample):
-        return Comparison(a, b, split, *tested)
     gap = Estimate(first.sample.mean - second.sample.mean, nan, nan)
-    single = min(len(first.seeds), len(second.seeds)) == 1
-    return Comparison(a, b, split, gap, untested="one seed" if single else "identical seeds")
+    if a.lost_seeds(split) or b.lost_seeds(split):
+        return Comparison(a, b, split, gap, untested=LOST_SEEDS)
+    if first.repeats_weights or second.repeats_weights:
+        return Comparison(a, b, split, gap, untested=SAME_WEIGHTS)
+    if not (tested := welch(first.sample, second.sample)):
+        single = min(len(first.seeds), len(second.seeds)) == 1
+        return Comparison(a, b, split, gap, untested="one seed" if single else "identical seeds")
+    if unfit:
+        return Comparison(a, b, split, tested[0] if unfit == SECONDARY else gap, untested=unfit)
+    return Comparison(a, b, split, *tested)

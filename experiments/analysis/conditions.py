@@ -1,12 +1,13 @@
 """What is scored: a backbone on a benchmark, with the settings that its variant spells out."""
 
-import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 from unicodedata import normalize
 
+from experiments.config.settings import label
 from experiments.runs.records import Record
+from experiments.runs.upgrade import settings_of
 
 IN_DISTRIBUTION = "in_distribution"
 SPLIT_ORDER = (IN_DISTRIBUTION, "clean2random")  # then the rest by name
@@ -19,24 +20,22 @@ def plain(name: str) -> str:
     return normalize("NFC", name).strip()
 
 
-class Condition(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Condition:
     benchmark: str
     backbone: str
     variant: str
+    settings: dict[str, str] = field(compare=False)  # what the variant spells out
 
     @classmethod
     def of(cls, record: Record) -> "Condition":
-        return cls(*(plain(record[key]) for key in cls._fields))
+        benchmark, backbone, variant = (record[key] for key in ("benchmark", "backbone", "variant"))
+        settings = {key: plain(value) for key, value in settings_of(record).items()}
+        return cls(plain(benchmark), plain(backbone), plain(variant), settings)
 
     @property
     def name(self) -> str:
         return f"{self.backbone} ({self.variant})" if self.variant else self.backbone
-
-    @property
-    def settings(self) -> dict[str, str]:
-        """A variant from elsewhere need not be `key=value,…`: its text is then one setting."""
-        parts = filter(None, re.split(r",(?=[\w.]+=)", self.variant))
-        return dict(part.split("=", 1) if "=" in part else ["variant", part] for part in parts)
 
     @property
     def evaluation(self) -> dict[str, str]:
@@ -45,7 +44,8 @@ class Condition(NamedTuple):
     @property
     def trained(self) -> "Condition":
         """The same, less its evaluation's settings."""
-        return self._replace(variant=re.sub(r"(^|,)eval(\.\w+)?=[^,]*", "", self.variant))
+        settings = {key: value for key, value in self.settings.items() if not under(key, "eval")}
+        return Condition(self.benchmark, self.backbone, label(settings), settings)
 
 
 def under(key: str, *groups: str) -> bool:

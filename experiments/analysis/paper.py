@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envs.registry import BENCHMARKS
 from experiments.analysis.conditions import PERCENT, under
+from experiments.analysis.metrics import SUCCESS
 from experiments.analysis.scope import departures
 from experiments.analysis.sections import Row, Section
 from experiments.runs.records import PLANNERS
@@ -33,14 +34,16 @@ def reported(benchmark: str) -> list[Reported]:
 def beside(section: Section) -> list[Reported]:
     """Nothing where another planner made a score: it changes the scenes and every action."""
     replanned = any(key in row.condition.settings for row in section.rows for key in PLANNERS)
-    return [] if section.held_out or replanned else reported(section.benchmark)
+    return [] if section.metric != SUCCESS or replanned else reported(section.benchmark)
 
 
 def counterpart(row: Row, split: str) -> float | None:
     """The paper's score for this backbone, data and split. Ablations and controls have none."""
-    benchmark, backbone, _ = row.condition
+    benchmark, backbone = row.condition.benchmark, row.condition.backbone
     changed = (key for key in row.condition.settings if not key.endswith((".path", ".revision")))
     if split not in row.scores or any(under(key, "backbone") for key in changed):
+        return None
+    if row.scores[split].metric != SUCCESS:
         return None
     wanted = backbone, split, row.setting(PERCENT)
     for each in reported(benchmark):

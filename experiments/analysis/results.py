@@ -1,18 +1,18 @@
 """Everything that a report reads from a folder."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from experiments.analysis.conditions import Condition, plain
-from experiments.analysis.score_table import ScoreTable, held_out_scores
+from experiments.analysis.conditions import Condition
+from experiments.analysis.score_table import ScoreTable
 from experiments.analysis.scores import Score
 from experiments.analysis.videos import VideoIndex
-from experiments.runs.records import HELD_OUT, find_records, stream_records
+from experiments.runs.records import RECORDS, find_records, is_cut, stream_records
 from experiments.runs.run import Run, find_runs
 from experiments.runs.study import Study, read_study
-from experiments.runtime.files import find_files
 from octap.errors import require
 
 
@@ -20,23 +20,23 @@ from octap.errors import require
 class Results:
     folder: Path
     study: Study | None
-    successes: list[Score]
-    errors: list[Score]  # on held-out episodes
+    scores: list[Score]
     runs: dict[Path, Run]
     videos: VideoIndex
+    cut: list[Path]  # files outside any run that end within a record, and so may have lost a seed
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
         study, table, videos = read_study(folder), ScoreTable(), VideoIndex()
-        for file in find_records(folder):
+        for file in (files := find_records(folder)):
             table.add(videos.watch(stream_records(file), file), file)
-        successes, errors = table.scores(), held_out_scores(find_files(folder, HELD_OUT))
         require(
-            successes or errors or study,
+            (scores := table.scores()) or study,
             f"there are no episode records under {folder}; `octap eval` writes them",
         )
         runs = {place: Run.read(place) for place in find_runs(folder)}
-        return cls(folder, study, successes, errors, runs, videos)
+        loose = (f for f in files if f.name == RECORDS and runs.keys().isdisjoint(f.parents))
+        return cls(folder, study, scores, runs, videos, list(filter(is_cut, loose)))
 
     def name(self, run: Path) -> str:
         return (
@@ -47,7 +47,20 @@ class Results:
         return self._by_folder.get(run.resolve(), [])
 
     def runs_of(self, condition: Condition) -> list[Run]:
-        return [run for run in self.runs.values() if trained(run) == condition.trained]
+        return [run for run in self.runs.values() if trained(run).trained == condition.trained]
+
+    def begun_seeds(self, condition: Condition) -> set[int]:
+        """Those of its runs, and of the folders beside them that a sweep made for other seeds."""
+        seeds = set()
+        for place, run in self.runs.items():
+            if trained(run).trained == condition.trained:
+                seeds.add(seed := run.settings["seed"])
+                before, named, after = place.name.partition(f"seed={seed}")
+                like = re.compile(rf"{re.escape(before)}seed=(\d+){re.escape(after)}")
+                for other in place.parent.iterdir() if named and place != self.folder else ():
+                    if (found := like.fullmatch(other.name)) and other not in self.runs:
+                        seeds.add(int(found[1]))
+        return seeds
 
     def unevaluated(self) -> list[str]:
         return [self.name(place) for place in self.runs if not self.scores_in(place)]
@@ -55,7 +68,7 @@ class Results:
     @cached_property
     def _by_folder(self) -> dict[Path, list[Score]]:
         found, resolved = defaultdict(list), dict[Path, Path]()
-        for score in (*self.successes, *self.errors):
+        for score in self.scores:
             places = {p for file in score.origin.files for p in file.parents}
             for place in places:
                 if place not in resolved:
@@ -65,5 +78,5 @@ class Results:
 
 
 def trained(run: Run) -> Condition:
-    names = run.settings["benchmark.name"], run.settings["backbone.name"], run.variant
-    return Condition(*map(plain, names))
+    names = {key: run.settings[f"{key}.name"] for key in ("benchmark", "backbone")}
+    return Condition.of(names | {"variant": run.variant, "settings": run.changes})

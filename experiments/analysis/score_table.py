@@ -1,81 +1,119 @@
-"""From episode records to a score for each condition and split."""
+"""From episode records to a score for each condition, split and metric."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isfinite
+from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from experiments.analysis.conditions import Condition, listing, plain, split_order
+from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS, measured, metric
 from experiments.analysis.scores import Origin, Score, conflict
 from experiments.analysis.statistics import Sample
-from experiments.runs.records import CHANGE_THE_TEST, FORMAT_VERSION, REQUIRED, Record
-from experiments.runtime.digests import digest
-from octap.errors import naming, require
-from octap.formats import read_versioned
+from experiments.runs.records import CHANGE_THE_TEST, Record
 
 # What the lines of one evaluation share, so that it is looked at only where it changes.
 CONTEXT = (
     "benchmark", "backbone", "variant", "split", "seed", "protocol", "training", "weights",
-    "planned", "precision", "simulator", *CHANGE_THE_TEST,
+    "planned", "precision", "simulator", "revision", *CHANGE_THE_TEST,
 )  # fmt: skip
+DETAILS = {"failure", "baselines", "parts"}
 
 type Episodes = frozenset[tuple[str, int]]  # by task and number
+type Peer = tuple[str | None, str, Episodes]  # a protocol, a variant and its episodes
+
+
+type Place = tuple[Condition, str, int]  # with a split and its revision
+type Outcomes = dict[str, dict[int, float | None]]  # by task and episode; None is an error
 
 
 @dataclass
 class Tally:
-    """The outcomes of one condition and split, by seed, task and episode. None is an error."""
+    """What is kept of the records of one condition and split."""
 
-    outcomes: dict[int, dict[str, dict[int, bool | None]]] = field(default_factory=dict)
+    outcomes: dict[str, dict[int, Outcomes]] = field(default_factory=dict)  # by metric and seed
+    errors: dict[int, Outcomes] = field(default_factory=dict)  # by seed
     planned: int = 0
+    episodes: Counter[str] = field(default_factory=Counter)  # by metric
+    # Sums over episodes, by the key of the records that they came from.
+    sums: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     origin: Origin = field(default_factory=Origin)
 
-    def listed(self) -> Episodes:
-        seeds = self.outcomes.values()
-        return frozenset((task, e) for seed in seeds for task in seed for e in seed[task])
+    def add(self, record: Record, file: Path | None) -> None:
+        seed, task, number = record["seed"], plain(record["task"]), record["episode"]
+        if record.get("error"):  # another attempt may have finished it
+            self.errors.setdefault(seed, {}).setdefault(task, {})[number] = None
+            return
+        for place, (name, value) in enumerate(measured(record).items()):
+            episodes = self.outcomes.setdefault(name, {}).setdefault(seed, {}).setdefault(task, {})
+            if number not in episodes:
+                episodes[number] = value
+                self.episodes[name] += (
+                    record.get("episodes", 1) if name == HELD_OUT_ERROR.name else 1
+                )
+                if place == 0 and not DETAILS.isdisjoint(record):
+                    self._add_details(record)
+            elif episodes[number] != value and value == value:  # NaN differs from itself
+                raise conflict(record, f"{record['task']}, episode {number}", file)
 
-    def sizes(self) -> list[int]:
-        return [len(episodes) for tasks in self.outcomes.values() for episodes in tasks.values()]
+    def _add_details(self, record: Record) -> None:
+        if reason := record.get("failure"):
+            self.sums["failure"][str(reason)] += 1
+        if baselines := record.get("baselines"):
+            self.sums["baselines"].update(baselines | {"": 1})
+        if record["task"] == "held_out":
+            self.sums["parts"].update(record.get("parts"))
+
+    def of(self, name: str) -> dict[int, Outcomes]:
+        """One metric's, with the errors that no other attempt made good."""
+        seeds = self.outcomes.get(name, {})
+        for seed, tasks in self.errors.items():
+            for task, failed in tasks.items():
+                own = seeds.setdefault(seed, {})
+                own[task] = failed | own.get(task, {})
+        return seeds
 
 
 class ScoreTable:
-    """Keeps an outcome for each episode, and nothing else of its record."""
+    """Keeps each episode's metrics, and little else of its record."""
 
     def __init__(self) -> None:
-        self.tallies: dict[tuple[Condition, str], Tally] = defaultdict(Tally)
+        self.tallies: dict[Place, Tally] = defaultdict(Tally)
 
     def add(self, records: Iterable[Record], file: Path | None = None) -> None:
         last = None
         for record in records:
-            error = record.get("error")
-            if (context := [error, *map(record.get, CONTEXT)]) != last:
-                last, tally = context, self.tallies[Condition.of(record), plain(record["split"])]
+            if (context := [record.get("error"), *map(record.get, CONTEXT)]) != last:
+                place = Condition.of(record), plain(record["split"]), record.get("revision") or 1
+                last, tally = context, self.tallies[place]
                 tally.origin.admit(record, file)
                 tally.planned = max(tally.planned, record.get("planned") or 0)
-                tasks = tally.outcomes.setdefault(record["seed"], defaultdict(dict))
-            episodes, number = tasks[plain(record["task"])], record["episode"]
-            if error:  # another attempt may have finished it
-                episodes.setdefault(number, None)
-            elif episodes.get(number) is None:
-                episodes[number] = bool(record["success"])
-            elif episodes[number] != bool(record["success"]):
-                raise conflict(record, f"{record['task']}, episode {number}", file)
+            tally.add(record, file)
 
     def scores(self) -> list[Score]:
+        newest = {
+            (c.benchmark, split): n for c, split, n in sorted(self.tallies, key=itemgetter(2))
+        }
         lists: dict[Episodes, Episodes] = {}  # one copy of each
-        listed: dict[tuple[Condition, str], Episodes] = {}
-        peers: dict[tuple[str, str], set[tuple[str | None, str, Episodes]]] = defaultdict(set)
-        for (condition, split), tally in self.tallies.items():
-            own = listed[condition, split] = lists.setdefault(own := tally.listed(), own)
-            protocol = tally.origin.shared["protocol"]
-            peers[condition.benchmark, split].add((protocol, condition.variant, own))
-        scores = []
-        for condition, split in sorted(listed, key=lambda key: (key[0], split_order(key[1]))):
-            tally, own = self.tallies[condition, split], listed[condition, split]
-            expected = _expected(condition, tally, own, peers[condition.benchmark, split])
-            scores.append(_score(condition, split, tally, expected))
-        return scores
+        peers: dict[object, set[Peer]] = defaultdict(set)
+        found = []
+        for (condition, split, revision), tally in self.tallies.items():
+            if revision < newest[condition.benchmark, split]:  # it is another test
+                split = f"{split}_v{revision}"
+            for name in tally.outcomes or [SUCCESS.name]:
+                runs = tally.of(name)
+                own = frozenset((t, e) for run in runs.values() for t in run for e in run[t])
+                own, group = lists.setdefault(own, own), peers[condition.benchmark, split, name]
+                group.add((tally.origin.shared["protocol"], condition.variant, own))
+                found.append((Score(condition, split, metric(name)), tally, runs, own, group))
+        scores = [
+            _scored(score, tally, runs, _expected(score.condition, tally, runs, own, group))
+            for score, tally, runs, own, group in found
+        ]
+        return sorted(scores, key=lambda score: (score.condition, split_order(score.split)))
 
 
 def summarise(records: Iterable[Record]) -> list[Score]:
@@ -87,11 +125,13 @@ def summarise(records: Iterable[Record]) -> list[Score]:
 def _expected(
     condition: Condition,
     tally: Tally,
+    runs: dict[int, Outcomes],
     own: Episodes,
-    peers: Iterable[tuple[str | None, str, Episodes]],
+    peers: Iterable[Peer],
 ) -> Episodes:
     """The episodes that a condition should have, going by the others on its split."""
-    protocol, expected, sizes = tally.origin.shared["protocol"], own, tally.sizes()
+    protocol, expected = tally.origin.shared["protocol"], own
+    sizes = [len(episodes) for tasks in runs.values() for episodes in tasks.values()]
     # Where no list is recorded, equally few episodes everywhere are a shorter list, not a loss.
     ragged = protocol is None and not tally.planned and (len(sizes) == 1 or len(set(sizes)) > 1)
     tasks = {task for task, _ in own}
@@ -105,38 +145,30 @@ def _expected(
     return expected
 
 
-def _score(condition: Condition, split: str, tally: Tally, expected: Episodes) -> Score:
-    seeds = sorted(tally.outcomes)
-    runs = [tally.outcomes[seed] for seed in seeds]
-    finished = sum(o is not None for run in runs for task in run.values() for o in task.values())
-    wanted = Counter(task for task, _ in expected)
-    missing = [
-        f"seed {seed} {lack}"
-        for seed, run in zip(seeds, runs, strict=True)
-        if (lack := _lack(run, wanted, tally.planned))
-    ]
-    if missing:
-        return Score(condition, split, seeds, finished, missing=missing, origin=tally.origin)
+def _scored(score: Score, tally: Tally, runs: dict[int, Outcomes], expected: Episodes) -> Score:
+    seeds, wanted, kind = sorted(runs), Counter(task for task, _ in expected), score.metric
+    score = replace(score, seeds=seeds, episodes=tally.episodes[kind.name], origin=tally.origin)
+    lacks = {seed: _lack(runs[seed], wanted, tally.planned) for seed in seeds}
+    if any(lacks.values()):
+        return replace(score, missing=[f"seed {s} {lack}" for s, lack in lacks.items() if lack])
     # Tasks weigh the same, and so do seeds.
-    rates = {
-        task: [100 * sum(map(bool, run[task].values())) / wanted[task] for run in runs]
-        for task in sorted(wanted)
-    }
-    means = [sum(seed) / len(seed) for seed in zip(*rates.values(), strict=True)]
+    values: Any = {t: [list(runs[seed][t].values()) for seed in seeds] for t in sorted(wanted)}
+    tasks = {task: list(map(kind.reduce, each)) for task, each in values.items()}
+    means = list(map(fmean, zip(*tasks.values(), strict=True)))
     trials = len(seeds) * len(wanted) ** 2 / sum(1 / size for size in wanted.values())
-    return Score(
-        condition,
-        split,
-        seeds,
-        finished,
-        Sample(means, trials),
-        parts={task: sum(each) / len(each) for task, each in rates.items()},
+    parts = {name: total / len(seeds) for name, total in tally.sums["parts"].items()}
+    baselines = tally.sums["baselines"]
+    return replace(
+        score,
+        sample=Sample(means, trials if kind.is_rate else None),
+        parts=parts or {task: fmean(each) for task, each in tasks.items()},
         episode_list=(tally.origin.shared["protocol"], expected),
-        origin=tally.origin,
+        failures={why: 100 * n / score.episodes for why, n in tally.sums["failure"].items()},
+        baselines={name: 100 * n / baselines[""] for name, n in baselines.items() if name},
     )
 
 
-def _lack(run: dict[str, dict[int, bool | None]], wanted: Counter[str], planned: int) -> str:
+def _lack(run: Outcomes, wanted: Counter[str], planned: int) -> str:
     total, said = max(planned, wanted.total()), []
     if absent := total - sum(map(len, run.values())):
         short = [
@@ -148,62 +180,6 @@ def _lack(run: dict[str, dict[int, bool | None]], wanted: Counter[str], planned:
     errors = [f"{task} {n}" for task in sorted(run) for n, o in run[task].items() if o is None]
     if errors:
         said.append(f"has an error in place of a result ({listing(errors)})")
+    if not all(isfinite(o or 0) for task in run.values() for o in task.values()):
+        said.append("has a value that is not finite")
     return " and ".join(said)
-
-
-def held_out_scores(files: Iterable[Path]) -> list[Score]:
-    results: dict[tuple[Condition, str], dict[int, Record]] = defaultdict(dict)
-    origins: dict[tuple[Condition, str], Origin] = defaultdict(Origin)
-    for file in files:
-        record = _read(file)
-        key = Condition.of(record), record["split"]
-        origins[key].admit(record, file)
-        first = results[key].setdefault(record["seed"], record)
-        if first["error_percent"] != record["error_percent"]:
-            raise conflict(record, "in its error", file)
-    return [_error(*key, results[key], origins[key]) for key in sorted(results)]
-
-
-def _read(file: Path) -> Record:
-    record = read_versioned(file, FORMAT_VERSION)
-    with naming(f"{file} is damaged", (KeyError, TypeError, ValueError)):
-        for key in ("benchmark", "backbone", "variant", "seed", "split"):
-            require(isinstance(record[key], REQUIRED[key]), f"its '{key}' is of the wrong type")
-        settings = Condition.of(record).settings
-        if control := record.get("control"):
-            settings["eval.control"] = control
-        asked = [settings.get(key) for key in ("data", "eval.control", "eval.seed")]
-        return record | {
-            "error_percent": float(record["error_percent"]),
-            "episodes": int(record["episodes"]),
-            "protocol": digest([record.get("held_out"), record["steps"], asked])[:16],
-            "mean_absolute_error": [(str(n), float(e)) for n, e in record["mean_absolute_error"]],
-        }
-
-
-def _error(condition: Condition, split: str, results: dict[int, Record], origin: Origin) -> Score:
-    seeds = sorted(results)
-    errors = [results[seed]["error_percent"] for seed in seeds]
-    episodes = sum(record["episodes"] for record in results.values())
-    missing = [
-        f"seed {seed} has an error that is not finite"
-        for seed, error in zip(seeds, errors, strict=True)
-        if not isfinite(error)
-    ]
-    if missing:
-        return Score(condition, split, seeds, episodes, missing=missing, origin=origin)
-    parts: dict[str, float] = defaultdict(float)
-    for record in results.values():
-        names = [name for name, _ in record["mean_absolute_error"]]
-        for place, (name, error) in enumerate(record["mean_absolute_error"]):
-            parts[name if names.count(name) == 1 else f"{name} ({place})"] += error / len(seeds)
-    return Score(
-        condition,
-        split,
-        seeds,
-        episodes,
-        Sample(errors, None),
-        parts=dict(parts),
-        episode_list=origin.shared["protocol"],
-        origin=origin,
-    )

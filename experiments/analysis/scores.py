@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.analysis.conditions import Condition
+from experiments.analysis.metrics import Metric
 from experiments.analysis.statistics import Estimate, Sample, interval
 from experiments.runs.records import CHANGE_THE_TEST, PLANNERS, Record
 from octap.errors import OctapError, require
@@ -65,6 +66,7 @@ def _seen_in(file: Path | None) -> str:
 class Score:
     condition: Condition
     split: str
+    metric: Metric
     seeds: Sequence[int] = ()
     episodes: int = 0
     sample: Sample | None = None  # None while episodes are missing: the first are not typical
@@ -72,10 +74,16 @@ class Score:
     parts: Mapping[str, float] = field(default_factory=dict)  # by task, or action dimension
     episode_list: Hashable = None  # equal where the same episodes were rolled out
     origin: Origin = field(default_factory=Origin)
+    failures: Mapping[str, float] = field(default_factory=dict)  # percent of episodes, by reason
+    baselines: Mapping[str, float] = field(default_factory=dict)  # what simple solvers score
 
     @cached_property
     def estimate(self) -> Estimate | None:
         return interval(self.sample) if self.sample else None
+
+    @property
+    def repeats_weights(self) -> bool:
+        return len(set(self.origin.weights.values())) < len(self.origin.weights)
 
     @property
     def by_seed(self) -> dict[int, float]:

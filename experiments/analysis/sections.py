@@ -1,17 +1,18 @@
 """Arranges scores as tables: a section for each benchmark, with a row for each condition."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envs.benchmark import STOCK_PLANNER
+from envs.benchmark import STOCK_PLANNER, Provenance
 from envs.registry import BENCHMARKS
 from experiments.analysis.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
+from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS, Metric, metric
 from experiments.analysis.results import Results, trained
 from experiments.analysis.scores import Score
 from experiments.analysis.statistics import Estimate, paired
-from experiments.config.settings import label
+from experiments.config.settings import label, spell
 from experiments.runs.run import Run
 from experiments.runs.study import PlannedCondition
 
@@ -23,33 +24,42 @@ class Row:
     scores: dict[str, Score]  # by split
     runs: list[Run]
     planned: PlannedCondition | None = None
+    begun: set[int] = field(default_factory=set)  # seeds that it should have
 
     @property
     def settings(self) -> dict[str, str]:
         """Those that set it apart from the defaults, or from the study's other conditions."""
         varied = self.planned.settings if self.planned else {}
-        return self.condition.settings | {key: _text(value) for key, value in varied.items()}
+        return self.condition.settings | {key: spell(value) for key, value in varied.items()}
 
     def setting(self, key: str) -> str:
+        for score in self.scores.values():  # a variant may name only the group's file that set it
+            if key.startswith("eval.") and (value := score.origin.changed.get(key[5:])):
+                return value
         defaults = {PERCENT: 100} | _eval_defaults(self.condition.benchmark, self.runs)
         stored = defaults | (self.runs[0].settings if self.runs else {})
-        return self.settings.get(key, _text(stored.get(key, "default")))
+        return self.settings.get(key, spell(stored.get(key, "default")))
 
     def estimate(self, split: str) -> Estimate | None:
         return self.scores[split].estimate if split in self.scores else None
+
+    def lost_seeds(self, split: str) -> list[int]:
+        seeds = self.begun.union(*(score.seeds for score in self.scores.values()))
+        return sorted(seeds - set(self.scores[split].seeds))
 
     def drop(self, split: str) -> Estimate | None:
         """In-distribution success less that on `split`, run by run."""
         inside, outside = self.scores.get(IN_DISTRIBUTION), self.scores.get(split)
         if inside and outside and inside.sample and outside.sample and inside is not outside:
-            return paired(inside.sample, outside.sample) if inside.seeds == outside.seeds else None
+            alike = inside.seeds == outside.seeds and inside.metric.is_rate
+            return paired(inside.sample, outside.sample) if alike else None
         return None
 
 
 @dataclass
 class Section:
     benchmark: str
-    held_out: bool  # whether its scores are errors on held-out episodes, not success rates
+    metric: Metric
     rows: list[Row] = field(default_factory=list)
 
     @property
@@ -61,44 +71,37 @@ class Section:
         """The splits that have a drop from in-distribution."""
         return [split for split in self.splits if any(row.drop(split) for row in self.rows)]
 
-    @property
-    def measure(self) -> str:
-        return "held-out error (%)" if self.held_out else "success (%)"
+    def baselines(self, split: str) -> Mapping[str, float]:
+        """What simple solvers score on the episodes of the first row that recorded it."""
+        scores = (row.scores[split] for row in self.rows if split in row.scores)
+        scores = (score for score in scores if score.metric == SUCCESS)
+        return next((score.baselines for score in scores if score.baselines), {})
 
 
 def arrange(results: Results) -> list[Section]:
-    plans = results.study.conditions if results.study else []
-    kinds = {False: results.successes, True: results.errors}
-    found = {(s.condition.benchmark, held_out) for held_out in kinds for s in kinds[held_out]}
-    for planned in plans:
-        if (planned.benchmark, True) not in found:
-            found.add((planned.benchmark, False))
-    return [
-        _section(results, benchmark, held_out, kinds[held_out], plans)
-        for benchmark, held_out in sorted(found)
-    ]
+    found = {(score.condition.benchmark, score.metric.name) for score in results.scores}
+    for planned in results.study.conditions if results.study else ():
+        if (planned.benchmark, HELD_OUT_ERROR.name) not in found:
+            found.add((planned.benchmark, SUCCESS.name))
+    order = sorted(found, key=lambda pair: (pair[0], pair[1] != SUCCESS.name, pair[1]))
+    return [_section(results, benchmark, metric(name)) for benchmark, name in order]
 
 
-def _section(
-    results: Results,
-    benchmark: str,
-    held_out: bool,
-    scores: Sequence[Score],
-    plans: Sequence[PlannedCondition],
-) -> Section:
+def _section(results: Results, benchmark: str, kind: Metric) -> Section:
     found: dict[Condition, dict[str, Score]] = {}
-    for score in scores:
-        if score.condition.benchmark == benchmark:
+    for score in results.scores:
+        if (score.condition.benchmark, score.metric) == (benchmark, kind):
             found.setdefault(score.condition, {})[score.split] = score
-    plans = [planned for planned in plans if planned.benchmark == benchmark]
-    rows = [_planned_row(results, planned, found) for planned in plans]
+    plans = results.study.conditions if results.study else []
+    rows = [_planned_row(results, p, kind, found) for p in plans if p.benchmark == benchmark]
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
     for row in rows:
+        row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
-    return Section(benchmark, held_out, rows)
+    return Section(benchmark, kind, rows)
 
 
 def _name(condition: Condition, plans: Sequence[Row], everyone: Sequence[Condition]) -> str:
@@ -117,7 +120,10 @@ def _name(condition: Condition, plans: Sequence[Row], everyone: Sequence[Conditi
 
 
 def _planned_row(
-    results: Results, planned: PlannedCondition, found: dict[Condition, dict[str, Score]]
+    results: Results,
+    planned: PlannedCondition,
+    kind: Metric,
+    found: dict[Condition, dict[str, Score]],
 ) -> Row:
     places = {run: results.folder / run for run in planned.runs}
     resolved = {place.resolve() for place in places.values()}
@@ -129,14 +135,13 @@ def _planned_row(
     if candidates:
         condition = max(candidates, key=lambda c: (counts[c], -len(c.evaluation)))
     else:
-        varied = dict(planned.settings)
-        unrun = Condition(
-            planned.benchmark, str(varied.pop("backbone", planned.name)), label(varied)
-        )
+        varied = {key: spell(value) for key, value in planned.settings.items()}
+        backbone = varied.pop("backbone", planned.name)
+        unrun = Condition(planned.benchmark, backbone, label(varied), varied)
         condition = trained(runs[0]) if runs else unrun
     scores = dict(found[condition]) if candidates else {}
     for split in _planned_splits(planned, condition, runs, found):
-        score = scores.get(split) or Score(condition, split)
+        score = scores.get(split) or Score(condition, split, kind)
         absent = [run for run in planned.runs if not any(each is score for each in held[run])]
         lacks = [f"no records from the run {run}" for run in absent]
         if not lacks and len(score.seeds) < len(planned.runs):
@@ -157,7 +162,7 @@ def _evaluates(condition: Condition, planned: PlannedCondition, defaults: dict[s
 
     def spelling(settings: dict[str, Any], key: str) -> list[str]:
         value = defaults.get(key) if settings.get(key) is None else settings[key]
-        return sorted(_text(value).removesuffix(".0").split("+"))
+        return sorted(spell(value).removesuffix(".0").split("+"))
 
     return all(spelling(condition.evaluation, key) == spelling(wanted, key) for key in keys)
 
@@ -184,12 +189,8 @@ def _planned_splits(
     if own and any(under(key, "eval.tasks") for key in condition.evaluation):
         return own  # some splits have none of the chosen tasks
     seen = [split for scores in found.values() for split in scores]
-    splits = getattr(BENCHMARKS.get(planned.benchmark), "splits", seen or ["held_out"])
-    # A run that saw randomised scenes is refused clean2random.
-    refused = any(run.randomised for run in runs) or (not runs and "clean2random" not in seen)
-    return list(dict.fromkeys([*own, *(s for s in splits if s != "clean2random" or not refused)]))
-
-
-def _text(value: Any) -> str:
-    """As a variant spells it."""
-    return label({"": value}).removeprefix("=")
+    benchmark = BENCHMARKS.get(planned.benchmark)
+    if not hasattr(benchmark, "splits"):
+        return list(dict.fromkeys(seen or ["held_out"]))
+    data = runs[0].provenance if runs else Provenance([], randomised="clean2random" not in seen)
+    return list(dict.fromkeys([*own, *BENCHMARKS[planned.benchmark]().splits_for(data)]))

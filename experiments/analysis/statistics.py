@@ -2,17 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from math import hypot, inf, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import betaincinv, chdtr, ndtri, stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 LEVEL = 0.05
 POWER = 0.8
 Z = float(ndtri(1 - LEVEL / 2))
+FEW = 5  # seeds. Fewer often agree by luck, so they borrow the variance of other conditions.
 ROUNDING = 1e-9  # means of the same outcomes, summed in another order, can differ by less
 
 
@@ -30,14 +31,11 @@ class Sample:
 
     values: Sequence[float]
     episodes: float | None  # independent trials behind them all; None if they are not rates
+    pooled: float = 0  # a floor under the variance of one seed's result: see `pool`
 
     @property
     def mean(self) -> float:
         return sum(self.values) / len(self.values)
-
-    @property
-    def agrees(self) -> bool:
-        return max(self.values) - min(self.values) < ROUNDING
 
     @property
     def seed_variance(self) -> float:
@@ -54,17 +52,29 @@ class Sample:
         return 100**2 * rate * (1 - rate) / (self.episodes + 2)
 
     @property
+    def variance(self) -> float:
+        """Of the mean. Seeds that agree better than its floors allow owe that to chance."""
+        own = self.seed_variance if self.seed_variance > ROUNDING**2 else 0
+        return max(own, self.episode_variance, self.pooled / len(self.values))
+
+    @property
     def half_width(self) -> float:
-        return 0 if self.agrees else _t(len(self.values) - 1) * sqrt(self.seed_variance)
+        return _t(len(self.values) - 1) * sqrt(self.variance) if self.values[1:] else 0
+
+
+def pool(samples: Sequence[Sample]) -> list[Sample]:
+    """Conditions that are compared on one split, with a floor for those that have few seeds."""
+    variances = [each.seed_variance * len(each.values) for each in samples if each.values[1:]]
+    mean = sum(variances) / len(variances) if sum(variances) > ROUNDING**2 else 0
+    return [replace(each, pooled=mean) if len(each.values) < FEW else each for each in samples]
 
 
 def interval(sample: Sample) -> Estimate:
     """Student's t on the seeds, and for a rate never narrower than Wilson's on its episodes."""
     mean, half = sample.mean, sample.half_width
     if sample.episodes is None:
-        return (
-            Estimate(mean, max(mean - half, 0), mean + half) if half else Estimate(mean, nan, nan)
-        )
+        low = mean - half if min(sample.values) < 0 else max(mean - half, 0)
+        return Estimate(mean, low, mean + half) if half else Estimate(mean, nan, nan)
     low, high = wilson(mean / 100, sample.episodes)
     low, high = min(100 * low, mean - half), max(100 * high, mean + half)
     return Estimate(mean, max(low, 0), min(high, 100))
@@ -77,18 +87,11 @@ def wilson(rate: float, count: float) -> tuple[float, float]:
 
 
 def welch(a: Sample, b: Sample) -> tuple[Estimate, float] | None:
-    """`a` less `b` and its two-sided p-value, or None where the seeds show no variance to go by.
-
-    Seeds that agree exactly owe that to chance, so they are given their episodes' variance, and
-    the test the degrees of freedom of the smaller side alone.
-    """
-    frees = [len(side.values) - 1 for side in (a, b)]
-    variances = [side.episode_variance if side.agrees else side.seed_variance for side in (a, b)]
+    """`a` less `b` and its two-sided p-value, or None where there is no variance to go by."""
+    frees, variances = [len(a.values) - 1, len(b.values) - 1], [a.variance, b.variance]
     if not all(frees) or not all(variances):
         return None
-    free: float = min(frees)
-    if not (a.agrees or b.agrees):
-        free = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, frees, strict=True))
+    free = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, frees, strict=True))
     gap, error = a.mean - b.mean, sqrt(sum(variances))
     p_value = max(2 * float(stdtr(free, -abs(gap) / error)), sys.float_info.min)
     half, limit = _t(free) * error, inf if a.episodes is None else 100
@@ -112,25 +115,26 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def detectable_gap(seeds: int, comparisons: int) -> float:
-    """The true gap, in run SDs, that Welch's test finds with 80% power at Holm's strictest level.
+def missed_rate(seeds: int) -> float:
+    """In percent: the commonest failure of a run that this many seeds miss one time in twenty."""
+    return float(100 * (1 - LEVEL ** (1 / seeds)))
 
-    Infinite for a single seed, which gets no verdict.
+
+@cache
+def detectable_gap(seeds: int, comparisons: int, run_sd: float, episodes: int) -> float:
+    """The true gap, in points, that `welch` finds with 80% power at Holm's strictest level.
+
+    Runs vary by `run_sd`, and each is tested on `episodes`, around 50%, where they are noisiest.
     """
     if seeds < 2:
         return inf
-    # With equal variances, three things are independent: the noise in the gap, the sum of the two
-    # sample variances, and the first one's share of it, which alone sets the degrees of freedom.
-    quantiles, free = (np.arange(400) + 0.5) / 400, seeds - 1
-    share = betaincinv(free / 2, free / 2, quantiles[2::5, None])
-    bar = stdtrit(free / (share**2 + (1 - share) ** 2), 1 - LEVEL / max(comparisons, 1) / 2)
-    noise = ndtri(quantiles)
-
-    def power(gap: float) -> float:
-        seen = np.maximum(gap * sqrt(seeds / 2) + noise, 0)
-        return float(chdtr(2 * free, 2 * free * (seen / bar) ** 2).mean())
-
-    return float(brentq(lambda gap: power(gap) - POWER, 0, 10 + 10 * bar.max(), xtol=1e-4))
+    rng, free, floor = np.random.default_rng(0), seeds - 1, 50**2 / episodes
+    scores = rng.normal(0, sqrt(run_sd**2 + floor), (2, 40_000, seeds))
+    variances = scores.var(axis=2, ddof=1)
+    variances = np.maximum(variances, np.maximum(floor, variances.mean(0) * (seeds < FEW))) / seeds
+    frees = free * variances.sum(0) ** 2 / np.square(variances).sum(0)
+    bar = stdtrit(frees, 1 - LEVEL / max(comparisons, 1) / 2) * np.sqrt(variances.sum(0))
+    return float(np.quantile(bar - (scores[0] - scores[1]).mean(axis=1), POWER))
 
 
 def _t(free: float) -> float:

@@ -35,7 +35,7 @@ class VideoIndex:
         """Passes the records on, and keeps the first recorded ones."""
         folder = file.parent.resolve()
         for record in records:
-            if record.get("video") and not record.get("error"):
+            if record.get("video") and record.get("success") is not None:
                 self._offer(record, folder)
             yield record
 

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,15 @@ from backbones.taps import Taps
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
 from experiments.bench.table import Measured
 from experiments.config.commands import TrainCommand
+from experiments.runtime.closeness import relative_error
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
 from experiments.runtime.timing import race
+from experiments.training.actions import ActionObjective
 from experiments.training.batches import Batches
-from experiments.training.loop import Trainer
-from experiments.training.train import make_batches, new_policy, read_data
+from experiments.training.schedule import positions
+from experiments.training.train import make_objective, new_policy, read_data
+from experiments.training.trainer import Trainer
 from octap.errors import require
 from policy.policy import Policy
 
@@ -38,8 +41,7 @@ class Work(NamedTuple):
 
 
 def require_close(what: str, ours: Any, theirs: Any, dtype: torch.dtype) -> None:
-    found, expected = (torch.as_tensor(x).double().cpu() for x in (ours, theirs))
-    gap = float((found - expected).norm() / expected.norm())
+    gap = relative_error(ours, theirs)
     require(gap < TOLERANCE[dtype], f"Octap and the baseline differ in {what}, by {gap:.2%}")
 
 
@@ -67,8 +69,7 @@ class Contest:
     """The policy that `command` would train. With `given`, its backbone does no work."""
 
     def __init__(self, command: TrainCommand, given: GivenTaps | None = None) -> None:
-        self.device = hardware.pick_device(command.device)
-        self.dtype = hardware.pick_dtype(command.train.precision, self.device)
+        self.device, self.dtype = hardware.pick(command.device, command.train.precision)
         self.command, self.given = command, given
         self.data, self.samples = read_data(command)
 
@@ -95,12 +96,13 @@ class Contest:
 
     def update(self, rounds: int, figures: bool = False) -> Measured:
         """One side after the other, since a device may have room for only one."""
-        policy = self._policy()
-        batches = make_batches(self.command, policy, self.data, self.samples, None, Ranks())
-        with _trained(policy.place(self.device, self.dtype), batches) as work:
+        policy = self._policy().place(self.device, self.dtype)
+        objective = make_objective(self.command, policy, self.data, self.samples)
+        batches = objective.load
+        with _trained(objective) as work:
             found, ours = _time(work, rounds)
             note = throughput(work.step, policy) if figures else ""
-        del policy, work
+        del policy, objective, work
         gc.collect()
         with _plainly_trained(self._plain(self._policy()), batches) as work:
             expected, theirs = _time(work, rounds)
@@ -137,17 +139,11 @@ def _time(work: Work, rounds: int) -> tuple[Any, float]:
 
 
 @contextmanager
-def _trained(policy: Policy, batches: Batches) -> Iterator[Work]:
-    trainer, updates = Trainer(policy, batches), count(1)
-
-    def step() -> tuple[float, float]:
-        outputs = trainer.backward(update := next(updates), islice(stream, batches.parts))
-        trainer.apply(update)
-        return outputs
-
-    before, pin = trainer.trained[0].detach().clone(), policy.device.type == "cuda"
-    with closing(load_ahead(batches, count(), batches.train.workers, pin=pin)) as stream:
-        yield Work(step, policy)
+def _trained(objective: ActionObjective) -> Iterator[Work]:
+    trainer = Trainer(objective, objective.load.train, objective.load.seed, Ranks())
+    before = trainer.trained[0].detach().clone()
+    with closing(trainer.steps()) as steps:
+        yield Work(lambda: next(steps)[1:3], objective.model)
     require(not trainer.trained[0].equal(before), "Octap's updates did not change its weights")
 
 
@@ -165,7 +161,8 @@ def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Iterator[Work]:
             taps = plain.taps(batch.inputs)
         return trainer.update(*taps, batch)
 
-    with closing(load_ahead(stock, count(), batches.train.workers)) as stream:
+    wanted = positions(batches.train, Ranks(), count(1))
+    with closing(load_ahead(stock, wanted, batches.train.workers)) as stream:
         yield Work(step, plain.head)
 
 

@@ -15,9 +15,8 @@ from experiments.bench.table import Measured
 from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.data.tap_cache import cached_taps
 from experiments.runs.run import Run
-from experiments.runtime.distributed import Ranks
 from experiments.runtime.timing import race, seconds
-from experiments.training.train import make_batches, read_data, train
+from experiments.training.train import make_objective, read_data, train
 from octap.errors import OctapError
 from policy.policy import Policy
 
@@ -32,7 +31,7 @@ def frozen_sweep(command: BenchCommand) -> Measured:
     options = ("policy=small", f"train.batch_size={batch}", f"train.updates={updates}")
     with training(command, frames, "backbone=smolvlm_256m", *options) as job:
         runs = [replace(job.config, seed=n, out=f"{job.config.out}{n}") for n in range(SEEDS)]
-        octap = sum(seconds(partial(train, run, job.changes)) for run in runs)
+        octap = sum(seconds(partial(train, replace(job, config=run))) for run in runs)
         backbone, head = _recomputing(runs[0], list(range(frames - part, frames)))
     baseline = SEEDS * updates * (backbone * batch / part + head)
     return Measured(baseline, octap, "s", f"baseline scaled from {part} frames and one update")
@@ -58,7 +57,7 @@ def _recomputing(run: TrainCommand, part: list[int]) -> tuple[float, float]:
         "their taps", stored.states.transpose(1, 2)[stored.mask], expected, policy.precision
     )
 
-    batch = make_batches(run, policy, data, samples, cached, Ranks())(0)
+    batch = make_objective(run, policy, data, samples, cached).load(range(run.train.batch_size))
     states, mask = (x.to(policy.device) for x in cached(range(run.train.batch_size)))
     trainer, taps = PlainTrainer(plain, run.train), list(states.float().unbind(1))
     trainer.update(taps, mask, batch)

@@ -27,7 +27,8 @@ from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.config.options import Options
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.prefetch import load_ahead
-from experiments.training.batches import Batches, Stream, generator
+from experiments.training.batches import Batches
+from experiments.training.schedule import Stream, generator
 from experiments.training.train import read_data
 from octap.errors import require
 from policy.embodiments.gr1 import ROWS, SIDE
@@ -67,7 +68,7 @@ def compare(command: TrainCommand, rounds: int) -> Measured:
         last = {}
         for name, side in sides.items():
             seconds, last[name] = _time_batches(side, workers)
-            times[name].append(seconds / command.train.micro_batch_size)
+            times[name].append(seconds / (command.train.micro_batch_size or 1))
             require(all(map(torch.equal, last[name], last["octap"])), f"{name} gave other samples")
     own = median(times.pop("octap"))
     best, backend = min((median(taken), name) for name, taken in times.items())
@@ -94,7 +95,7 @@ class Stock:
         )
 
     def __call__(self, number: int) -> Loaded:
-        size, robot = self.like.train.micro_batch_size, self.like.samples.embodiment
+        size, robot = self.like.train.micro_batch_size or 1, self.like.samples.embodiment
         positions = range(number * size, (number + 1) * size)
         items = self.dataset.__getitems__(self.order[positions].tolist())
         state, actions, padding = (
@@ -104,7 +105,7 @@ class Stock:
         return (
             torch.stack(list(map(self._views, items, positions))),
             torch.from_numpy(robot.state(state)),
-            torch.from_numpy(robot.to_model(actions)),
+            torch.from_numpy(robot.encode_chunk(state, actions)),
             ~padding,
         )
 
@@ -166,6 +167,7 @@ def _as_they_are(images: np.ndarray, _instructions: Sequence[str]) -> dict[str, 
 
 
 def _loaded(batches: Batches, number: int) -> Loaded:
-    batch = batches(number)
+    size = batches.train.micro_batch_size or 1
+    batch = batches(range(number * size, (number + 1) * size))
     assert isinstance(batch.inputs, dict)
     return batch.inputs["images"], batch.state, batch.actions, batch.valid

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -80,7 +81,7 @@ def _contest(command: BenchCommand, batch: int, precision: str = "auto") -> Iter
 
 
 @contextmanager
-def training(command: BenchCommand, frames: int, *options: str) -> Iterator[Job]:
+def training(command: BenchCommand, frames: int, *options: str) -> Iterator[Job[Any]]:
     """`octap train` with these options, on a dataset of `frames` frames in a scratch folder."""
     if command.quick:
         options += ("backbone=qwen3_vl_4b",)

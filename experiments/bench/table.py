@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from experiments.config.commands import BenchCommand
+from experiments.config.options import Job
 from octap.console import print_table, say
-from octap.errors import OctapError, chosen, require
+from octap.errors import OctapError, chosen, explain, require
 
 # A row is the function of its name in this module of `experiments.bench`.
 ROWS = {
@@ -34,7 +35,8 @@ class NotMeasured(Exception):
     """This machine lacks what the row needs."""
 
 
-def bench(command: BenchCommand) -> None:
+def bench(job: Job[BenchCommand]) -> None:
+    command = job.config
     names = list(ROWS) if command.only is None else chosen("row", command.only, list(ROWS))
     import torch
 
@@ -58,7 +60,7 @@ def _row(name: str, command: BenchCommand) -> dict[str, Any]:
     except ModuleNotFoundError as error:  # a cluster's image may lack what one row needs
         return row | {"note": f"not measured: needs the package {error.name}"}
     except OctapError as error:  # the finished rows are kept
-        return row | {"note": f"failed: {error}"}
+        return row | {"note": f"failed: {explain(error)}"}
     ratio = found.octap / found.baseline
     row |= found._asdict() | {"ratio": ratio if "/" in found.unit else 1 / ratio}
     return row | {"note": f"tiny size, not a measurement; {found.note}"} if command.quick else row

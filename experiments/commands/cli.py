@@ -6,9 +6,9 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from experiments.config.commands import COMMANDS
 from experiments.runtime.signals import (
     STOPPED,
     Stopped,
@@ -16,20 +16,36 @@ from experiments.runtime.signals import (
     stop_with_launcher,
 )
 from octap import __version__
-from octap.errors import OctapError, require, require_known
+from octap.errors import OctapError, explain, require, require_known
 
 if TYPE_CHECKING:
-    from experiments.config.options import Job, Options
+    from experiments.config.options import Options
+
+# The function in `experiments` that does each command. Most are given a `Job`.
+HANDLERS = {
+    "demo": "commands.demo:demo",
+    "collect": "data.collect:collect",
+    "train": "training.train:train",
+    "eval": "evaluation.evaluate:print_scores",
+    "plan": "study.plan:plan",
+    "study": "study.run:run_study",
+    "report": "report.page:report",
+    "inspect": "commands.inspect_data:inspect_data",
+    "serve": "deploy.server:serve",
+    "bench": "bench.table:bench",
+    "backbones": "commands.list_backbones:list_backbones",
+    "doctor": "commands.doctor:doctor",
+    "ground": "commands.ground:ground",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
     stop_with_launcher()
     try:
         with ending_at_once_in_imports():
-            _dispatch(argv)
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (OctapError, OSError) as error:
-        print(f"octap: {error}", file=sys.stderr)
+        print(f"octap: {explain(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(STOPPED, file=sys.stderr)
@@ -49,121 +65,44 @@ def _dispatch(argv: list[str]) -> None:
     if line.version:
         print(f"octap {__version__}")
         return
-    if line.command is None:
-        print("usage: octap COMMAND [key=value ...]\n")
-        print(*(f"  {name:11}{each.does}" for name, each in COMMANDS.items()), sep="\n")
-        print("\n`octap COMMAND --help` lists a command's options.")
-        return
+    if line.command is not None:
+        require_known("command", line.command, HANDLERS)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
+    if line.help or line.command is None:
+        from experiments.commands.help import print_help
 
-    from experiments.config.options import Options
-
-    require_known("command", line.command, COMMANDS)
-    options = Options(line.command, line.config_dir) if COMMANDS[line.command].schema else None
-    if line.help:
-        _print_help(line.command, options)
-    elif options:
-        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check loading ourselves
-        if line.command in ("study", "plan"):
-            _study(options, line.arguments, line.config_dir)
-        else:
-            from experiments.launch.sweep import sweep
-
-            sweep(options, line.arguments, line.multirun, _run)
-    else:
+        print_help(line.command, line.config_dir)
+    elif line.command == "report":
         _report(line.arguments)
+    else:
+        from experiments.config.options import Options
+        from experiments.launch.sweep import sweep
+
+        options = Options(line.command, line.config_dir)
+        if line.command in ("study", "plan"):
+            _study(options, line.arguments)
+        else:
+            sweep(options, line.arguments, line.multirun, lambda job: _run(line.command, job))
 
 
-def _study(options: "Options", arguments: list[str], config_dir: Path | None) -> None:
+def _run(command: str, *arguments: Any) -> None:
+    resolve_name(f"experiments.{HANDLERS[command]}")(*arguments)
+
+
+def _study(options: "Options", arguments: list[str]) -> None:
+    """The options that are not the study's own go to all of its runs."""
     own = [text for text in arguments if text.partition("=")[0] in options.types]
     [job] = options.jobs(own)
     from experiments.study.design import Design
 
-    design = Design(job.config, [text for text in arguments if text not in own], config_dir)
-    if options.command == "plan":
-        from experiments.study.plan import plan
-
-        plan(design, job.config)
-    else:
-        from experiments.study.run import run_study
-
-        run_study(design)
+    _run(options.command, Design(job, [text for text in arguments if text not in own]))
 
 
 def _report(arguments: list[str]) -> None:
     references = [text for text in arguments if text.startswith("reference=")]
     folders = [text for text in arguments if text not in references]
     require(
-        len(folders) == 1 and len(references) < 2, f"usage: octap report {COMMANDS['report'].usage}"
+        len(folders) == 1 and len(references) < 2, "usage: octap report FOLDER [reference=BACKBONE]"
     )
-    from experiments.report.page import report
-
     typed = folders[0] if Path(folders[0]).is_dir() else folders[0].removeprefix("run=")
-    report(Path(typed).expanduser(), *(text.partition("=")[2] for text in references))
-
-
-def _run(options: "Options", job: "Job") -> None:
-    command = options.command
-    if command == "collect":
-        from experiments.data.collect import collect
-
-        collect(job.config)
-    elif command == "train":
-        from experiments.training.train import train
-
-        train(job.config, job.changes)
-    elif command == "eval":
-        from experiments.evaluation.evaluate import evaluate
-
-        evaluate(job.config, job.changes)
-    elif command == "inspect":
-        from experiments.commands.inspect_data import inspect_data
-
-        inspect_data(job.config)
-    elif command == "serve":
-        from experiments.deploy.server import serve
-
-        serve(job.config)
-    elif command == "bench":
-        from experiments.bench.table import bench
-
-        bench(job.config)
-    elif command == "backbones":
-        from experiments.commands.list_backbones import list_backbones
-
-        list_backbones(job.config, *options.files.theirs)
-    elif command == "doctor" and job.config.gpu:
-        from experiments.commands.gpu_report import check_gpu
-
-        check_gpu(job.config, options)
-    elif command == "doctor":
-        from experiments.commands.doctor import doctor
-
-        doctor(job.config, options.files)
-    elif command == "ground":
-        from experiments.commands.ground import ground
-
-        ground(job.config)
-    else:
-        from experiments.commands.demo import demo
-
-        demo(job.config, job.changes)
-
-
-def _print_help(command: str, options: "Options | None") -> None:
-    example, does = COMMANDS[command].usage, COMMANDS[command].does
-    print(f"usage: octap {command} {example}\n\n{does[0].upper()}{does[1:]}.")
-    if options is None:
-        return
-    print("\n  -m                sweep over comma-separated values")
-    print("  --config-dir DIR  look for your own group files, such as DIR/backbone/mine.yaml\n")
-    if command in ("study", "plan"):
-        studies = options.files.named("study")
-        print(f"  study={'|'.join(studies)}\n  Options of collect, train and eval go to every run.")
-    if command in ("train", "eval", "study", "plan"):
-        print("  hydra/launcher=basic|joblib|submitit_slurm, with its hydra.launcher.* options")
-        print("  processes=N  to spread each run over N of this machine's GPUs")
-    print(*(f"  {group}={'|'.join(names)}" for group, names in options.groups.items()), sep="\n")
-    shown = (defaults := options.defaults()).get("backbone.name")
-    print(f"\nOptions, with their defaults{f' for backbone={shown}' if shown else ''}:")
-    for key, value in defaults.items():
-        print(f"  {key}={'null' if value is None else value}")
+    _run("report", Path(typed).expanduser(), *(text.partition("=")[2] for text in references))

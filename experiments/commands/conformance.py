@@ -15,6 +15,7 @@ from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from backbones.registry import build_backbone
 from backbones.taps import Taps
+from experiments.runtime.closeness import relative_error
 from octap.errors import require
 from policy.config import HeadConfig
 from policy.embodiments.direct import Direct
@@ -71,12 +72,12 @@ class Conformance:
         )
         for tap, group in enumerate(self.backbone.tapped):
             expected = torch.stack([outputs[block] for block in group]).mean(dim=0)
-            gap = _gap(states[:, tap, : expected.shape[1]], expected)  # words may follow
+            gap = relative_error(states[:, tap, : expected.shape[1]], expected)  # words may follow
             require(gap < 1e-5, f"tap {tap} is not the output of blocks {group}")
 
     def padding_changes_nothing(self) -> None:
         states, mask = self.taps([[1], [0]], [LONG, SHORT])
-        gap = _gap(states[1][:, mask[1]], self._alone)
+        gap = relative_error(states[1][:, mask[1]], self._alone)
         require(gap < self.rounding, f"beside a longer instruction, the taps moved by {gap:.1e}")
 
     def the_image_changes_the_taps(self) -> None:
@@ -90,7 +91,10 @@ class Conformance:
         self._require_change(both, self._one([2, 1], SHORT), "the first of two views")
         self._require_change(both, self._one([0, 2], SHORT), "the second of two views")
         states, mask = self.taps([[2, 2], [0, 1]], [LONG, SHORT])
-        require(_gap(states[1][:, mask[1]], both) < self.rounding, "views of two samples are mixed")
+        require(
+            relative_error(states[1][:, mask[1]], both) < self.rounding,
+            "views of two samples are mixed",
+        )
 
     def evaluation_is_deterministic(self) -> None:
         first, second = (self.policy.act(OBSERVATION, rng=0) for _ in range(2))
@@ -134,7 +138,7 @@ class Conformance:
             before, after = (
                 torch.from_numpy(p.act(OBSERVATION, rng=0)) for p in (self.policy, loaded)
             )
-        gap = _gap(after, before)
+        gap = relative_error(after, before)
         require(gap < self.rounding / 10, f"the actions moved by {gap:.1e}")
 
     @cached_property
@@ -164,11 +168,4 @@ class Conformance:
 
     def _require_change(self, before: Tensor, after: Tensor, what: str) -> None:
         for tap, (old, new) in enumerate(zip(before, after, strict=True)):
-            require(_gap(new, old) > 1e-5, f"tap {tap} does not depend on {what}")
-
-
-def _gap(found: Tensor, expected: Tensor) -> float:
-    """Relative distance; infinite between different shapes."""
-    if found.shape != expected.shape:
-        return float("inf")
-    return float((found - expected).norm() / expected.norm())
+            require(relative_error(new, old) > 1e-5, f"tap {tap} does not depend on {what}")

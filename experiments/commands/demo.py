@@ -3,16 +3,16 @@
 import time
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
 
 from backbones.hardware import pick_device, pick_dtype
 from envs.benchmark import Provenance
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from experiments.config.commands import CollectCommand, DemoCommand, EvalCommand, TrainCommand
+from experiments.config.options import Job
 from experiments.data.collect import collect
 from experiments.evaluation.episodes import plan_tasks
-from experiments.evaluation.evaluate import evaluate
+from experiments.evaluation.evaluate import print_scores
 from experiments.report.page import report
 from experiments.runs.run import earlier_run
 from experiments.training.train import train
@@ -20,8 +20,9 @@ from octap.console import say
 from octap.errors import OctapError
 
 
-def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
+def demo(job: Job[DemoCommand]) -> None:
     """Seeds given the same `out` share its dataset and its report."""
+    command, changes = job.config, job.changes
     start, out = time.monotonic(), Path(command.out)
     data = replace(command.data, root=command.data.root or str(out / "data"))
     run = str(out / f"seed={command.seed}")
@@ -41,11 +42,15 @@ def demo(command: DemoCommand, changes: dict[str, Any]) -> None:
     def section(key: str) -> str:
         return key.partition(".")[0]
 
-    collect(CollectCommand(command.benchmark, command.eval, command.collect, data.root))
-    train(training, {k: v for k, v in changes.items() if section(k) not in ("collect", "eval")})
-    evaluate(
-        EvalCommand(command.eval, command.device, run, format=command.format),
-        {k: v for k, v in changes.items() if section(k) == "eval"},
+    collect(Job(CollectCommand(command.benchmark, command.eval, command.collect, data.root)))
+    train(
+        Job(training, {k: v for k, v in changes.items() if section(k) not in ("collect", "eval")})
+    )
+    print_scores(
+        Job(
+            EvalCommand(command.eval, command.device, run, format=command.format),
+            {k: v for k, v in changes.items() if section(k) == "eval"},
+        )
     )
     report(out)
     say(f"Done in {(time.monotonic() - start) / 60:.1f} minutes.")

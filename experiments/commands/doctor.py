@@ -19,22 +19,26 @@ from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
 from experiments.commands.conformance import OBSERVATION, SHORT, SIZE, Conformance
+from experiments.commands.gpu_report import check_gpu
 from experiments.config.commands import DoctorCommand
 from experiments.config.groups import GroupFiles
+from experiments.config.options import Job
 from experiments.config.sections import installation, require_options
 from experiments.data.dataset import Dataset
 from experiments.runtime.cores import usable_cores
 from octap.console import Row, counted, print_table, say
-from octap.errors import OctapError, chosen, require
+from octap.errors import OctapError, chosen, explain, require
 from policy.embodiments import build_embodiment
 
 QUESTION = "What color is the square? Answer in one word."
 RENDER_NOISE = 3  # grey levels by which two ray-traced images of one scene may differ on average
 
 
-def doctor(command: DoctorCommand, files: GroupFiles) -> None:
-    device = hardware.pick_device(command.device)
-    dtype = hardware.pick_dtype(command.precision, device)
+def doctor(job: Job[DoctorCommand]) -> None:
+    command, files = job.config, GroupFiles(job.config_dir)
+    if command.gpu:
+        return check_gpu(command, files)
+    device, dtype = hardware.pick(command.device, command.precision)
     rows = [_check("device", lambda: f"{device}, computing in {dtype}")]
     if command.benchmark or not command.backbone:
         rows += _benchmark_rows(command)
@@ -77,7 +81,7 @@ def _check(name: str, check: Callable[[], str | None]) -> Row:
     try:
         return {"check": name, "ok": True, "detail": check() or ""}
     except OctapError as error:
-        return {"check": name, "ok": False, "detail": str(error).replace("\n", " ")}
+        return {"check": name, "ok": False, "detail": explain(error).replace("\n", " ")}
 
 
 def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,20 +13,20 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from backbones import hardware
+from backbones.hardware import repeatable
 from experiments.config.options import Job
 from experiments.data.synthetic import INSTRUCTIONS, SIDE
+from experiments.runtime.closeness import relative_error
 from experiments.runtime.distributed import Ranks
-from experiments.runtime.prefetch import load_ahead
 from experiments.runtime.timing import race, seconds
 from experiments.training import checkpoints
-from experiments.training.batches import Batches
-from experiments.training.loop import Trainer
+from experiments.training.actions import ActionObjective
 from experiments.training.memory.choice import DoesNotFit, capacity, choose
 from experiments.training.memory.footprint import GB, Layout, Shapes
 from experiments.training.memory.trace import measure
-from experiments.training.train import make_batches, new_policy, read_data
-from experiments.training.tuning import repeatable
-from octap.errors import OctapError
+from experiments.training.train import make_objective, new_policy, read_data
+from experiments.training.trainer import Trainer
+from octap.errors import require
 
 # How far bfloat16 may lie from float32, as a share of the norm. A gradient jumps wherever rounding
 # carries a ReLU across zero; a wrong one is off by about its whole length.
@@ -42,7 +41,7 @@ class Finding(NamedTuple):
 
 
 class Subject:
-    def __init__(self, run: AbstractContextManager[Job]) -> None:
+    def __init__(self, run: AbstractContextManager[Job[Any]]) -> None:
         self.run, self.scratch = run, ExitStack()
 
     def checks(self) -> list[Callable[[], Finding]]:
@@ -50,8 +49,7 @@ class Subject:
 
     def build(self) -> Finding:
         command = self.scratch.enter_context(self.run).config
-        self.device = hardware.pick_device(command.device)
-        self.dtype = hardware.pick_dtype(command.train.precision, self.device)
+        self.device, self.dtype = hardware.pick(command.device, command.train.precision)
         self.on_gpu = self.device.type == "cuda"
         self.data, self.samples = read_data(command)
         try:
@@ -73,7 +71,7 @@ class Subject:
     def agreement(self) -> Finding:
         """With float32, on two samples with instructions of different lengths."""
         pair = [0, len(self.samples) - 1]
-        batch = self._batches(batch_size=2, micro_batch_size=2)(0)
+        batch = self._objective(updates=SHORT_RUN).load(range(2))
         batch = batch._replace(inputs=self.policy.backbone.prepare(*self.samples.observe(pair)))
         found = []
         for dtype in (torch.float32, self.dtype):
@@ -105,16 +103,16 @@ class Subject:
         self._ready(learning := [*policy.head.parameters(), *self.first_block], self.dtype)
         fixed = {name for name, weight in policy.named_parameters() if not weight.requires_grad}
         policy.own_names = [name for name in policy.own_names if name not in fixed]
-        batches = self._batches(updates=SHORT_RUN, workers=0)
-        with self._updating(batches) as (trainer, step):
+        objective = self._objective(updates=SHORT_RUN, workers=0)
+        with self._updating(objective) as (trainer, step):
             step(), step()
-            checkpoints.save(out, policy, trainer.optimiser, checkpoints.Position(2), Ranks())
+            checkpoints.save(out, trainer, checkpoints.Position(2))
             saved = learning[-1].detach().clone()
             losses = [step(), step()]
         expected = [weight.detach().clone() for weight in learning]
-        position = checkpoints.restore_weights(out, policy)
-        with self._updating(batches, position.update) as (trainer, step):
-            checkpoints.restore_optimiser(out, policy, trainer.optimiser)
+        position = checkpoints.restore_weights(out, objective)
+        with self._updating(objective, position.update) as (trainer, step):
+            checkpoints.restore_state(out, trainer)
             again = [step(), step()]
         differing = sum(not now.equal(was) for now, was in zip(learning, expected, strict=True))
         size = sum(file.stat().st_size for file in out.rglob("*.safetensors")) / GB
@@ -126,13 +124,14 @@ class Subject:
 
     def update(self) -> Finding:
         """As a short run makes it."""
-        return self._timed(self._batches(updates=SHORT_RUN))
+        self._ready(self.trained, self.dtype)
+        return self._timed(self._objective(updates=SHORT_RUN))
 
     def long_run(self) -> Finding:
         """As the paper's recipe makes an update: on a GPU, with compiled blocks."""
         self._ready(self.trained, self.dtype)
-        batch = (batches := self._batches())(0)
-        timed = self._timed(batches)
+        batch = (objective := self._objective()).load(range(self.layout.micro_batch_size or 1))
+        timed = self._timed(objective)
         tuned, again = (self._loss_and_gradient(batch) for _ in range(2))
         with torch.compiler.set_stance("force_eager"):
             eager = self._loss_and_gradient(batch)
@@ -159,10 +158,10 @@ class Subject:
             weight.requires_grad_(True)
         self.policy.place(self.device, dtype).eval()
 
-    def _batches(self, **changes: Any) -> Batches:
+    def _objective(self, **changes: Any) -> ActionObjective:
         train = replace(self.command.train, workers=min(2, self.command.train.workers))
         command = replace(self.command, train=replace(train, **changes))
-        return make_batches(command, self.policy, self.data, self.samples, None, Ranks())
+        return make_objective(command, self.policy, self.data, self.samples)
 
     def _act(self, seed: int = 0) -> Tensor:
         image = np.random.default_rng(seed).integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
@@ -181,33 +180,25 @@ class Subject:
 
     @contextmanager
     def _updating(
-        self, batches: Batches, done: int = 0
+        self, objective: ActionObjective, done: int = 0
     ) -> Iterator[tuple[Trainer, Callable[[], float]]]:
-        trainer, updates = Trainer(self.policy, batches), count(done + 1)
-
         def step() -> float:
-            loss, norm = trainer.backward(update := next(updates), islice(stream, batches.parts))
-            if not math.isfinite(loss + norm):
-                raise OctapError(f"update {update} is not finite")
-            trainer.apply(update)
-            return loss
+            made = next(steps)
+            require(made.details, f"update {made.update} is not finite")
+            return made.loss
 
-        numbers = count(done * batches.parts)
-        with closing(
-            load_ahead(batches, numbers, batches.train.workers, pin=self.on_gpu)
-        ) as stream:
+        trainer = Trainer(objective, objective.load.train, self.command.seed, Ranks())
+        with closing(trainer.steps(done)) as steps:
             yield trainer, step
         trainer.optimiser.state.clear()
-        self.policy.zero_grad()
 
-    def _timed(self, batches: Batches) -> Finding:
-        self._ready(self.trained, self.dtype)
+    def _timed(self, objective: ActionObjective) -> Finding:
         if self.on_gpu:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-        with self._updating(batches) as (_, step):
+        with self._updating(objective) as (_, step):
             first, [time] = seconds(step), race(SHORT_RUN - 1 if self.on_gpu else 1, step)
-        estimate, size = self.footprint.peak(self.layout, 1), batches.train.batch_size
+        estimate, size = self.footprint.peak(self.layout, 1), objective.load.train.batch_size
         figures = {"samples": size, "ms": round(1000 * time, 1), "first_s": round(first, 1)}
         figures["estimate_gb"] = round(estimate / GB, 2)
         detail = f"{figures['ms']} ms for {size} samples"
@@ -221,7 +212,7 @@ class Subject:
 
 
 def _compared(found: dict[str, Tensor], exact: dict[str, Tensor], what: str) -> Finding:
-    gaps = {name: float((found[name] - x).norm() / x.norm()) for name, x in exact.items()}
+    gaps = {name: relative_error(found[name], x) for name, x in exact.items()}
     detail = f"off {what} by " + ", ".join(f"{gap:.2%} in {name}" for name, gap in gaps.items())
     # JSON has no NaN.
     figures = {f"{name}_gap": gap if math.isfinite(gap) else None for name, gap in gaps.items()}

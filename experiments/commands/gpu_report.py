@@ -13,12 +13,12 @@ import torch
 from backbones import hardware
 from experiments.commands.gpu_checks import Finding, Subject
 from experiments.config.commands import DoctorCommand
-from experiments.config.options import Options
+from experiments.config.groups import GroupFiles
 from experiments.data.synthetic import made_up_run
 from experiments.runtime.digests import versions
 from octap import __version__
 from octap.console import Row, print_table, say
-from octap.errors import OctapError, chosen, require
+from octap.errors import OctapError, chosen, first_line, require
 from octap.formats import write_json
 
 FORMAT_VERSION = 1
@@ -37,10 +37,10 @@ LIBRARIES = (
 BATCH = 16  # in two micro-batches, or more where memory is short
 
 
-def check_gpu(command: DoctorCommand, options: Options) -> None:
+def check_gpu(command: DoctorCommand, files: GroupFiles) -> None:
     names = ONE_OF_EACH_FAMILY
     if command.backbones is not None:
-        names = chosen("backbone", command.backbones, options.groups["backbone"])
+        names = chosen("backbone", command.backbones, list(files.named("backbone")))
     device, out = hardware.pick_device(command.device), Path(command.out)
     dtype = hardware.pick_dtype(command.precision, device)
     require(
@@ -63,7 +63,7 @@ def check_gpu(command: DoctorCommand, options: Options) -> None:
     write_json(out, report)
     start = time.perf_counter()
     for name in names:
-        for row in _rows(name, command, next(iter(options.files.theirs), None)):
+        for row in _rows(name, command, next(iter(files.theirs), None)):
             rows.append({"backbone": name} | row)
             say(f"{name}, {row['check']}: {'' if row['ok'] else 'FAILED: '}{row['detail']}")
             report["seconds"] = round(time.perf_counter() - start, 1)
@@ -102,9 +102,12 @@ def _row(check: Callable[[], Finding]) -> Row:
     try:
         ok, detail, figures = check()
     except Exception as error:  # whatever a driver or a library raises is a finding
-        reason = str(error).strip().partition("\n")[0]
         ok, figures, trace = False, {}, {"traceback": traceback.format_exc()}
-        detail = reason if isinstance(error, OctapError) else f"{type(error).__name__}: {reason}"
+        detail = (
+            first_line(error)
+            if isinstance(error, OctapError)
+            else f"{type(error).__name__}: {first_line(error)}"
+        )
     seconds = round(time.perf_counter() - start, 1)
     return {
         "check": check.__name__,

@@ -15,6 +15,7 @@ from backbones.base import Answer
 from backbones.registry import build_generative
 from experiments.commands.drawing import draw, read_image
 from experiments.config.commands import GroundCommand
+from experiments.config.options import Job
 from experiments.runtime.digests import digest
 from octap.console import print_table, progress, say
 from octap.errors import require
@@ -23,7 +24,8 @@ from octap.formats import staged, write_json
 IMAGES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
-def ground(command: GroundCommand) -> None:
+def ground(job: Job[GroundCommand]) -> None:
+    command = job.config
     source, out = Path(command.image), Path(command.out)
     require(
         command.backbone.family == "groundingpi", "only the groundingpi family speaks this protocol"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from experiments.config.commands import InspectCommand
+from experiments.config.options import Job
 from experiments.data.dataset import Dataset, Part, Samples
 from experiments.report.figures import draw_contact_sheet
 from experiments.runtime.cores import usable_cores
@@ -17,7 +18,8 @@ from octap.formats import staged
 SHOWN, MOMENTS = 6, 5  # episodes on the contact sheet, and frames of each
 
 
-def inspect_data(command: InspectCommand) -> None:
+def inspect_data(job: Job[InspectCommand]) -> None:
+    command = job.config
     for key, path, suffix in (("dump", command.dump, ".npz"), ("out", command.out, ".png")):
         require(not path or Path(path).suffix.lower() == suffix, f"{key} must name a {suffix} file")
     require(command.dump or not command.frame, "frame does nothing without dump=FILE.npz")
@@ -42,7 +44,9 @@ def inspect_data(command: InspectCommand) -> None:
             draw_contact_sheet([_strip(samples, int(each)) for each in shown], draft)
         say(f"The contact sheet is at {sheet}")
     pairs = zip(everything, dataset.parts(command.data.percent), strict=True)
-    print_table([_summary(dataset, *pair) for pair in pairs], command.format)
+    print_table(
+        [_summary(dataset, *pair, command.policy.horizon) for pair in pairs], command.format
+    )
 
 
 def _dump(samples: Samples, number: int, command: InspectCommand) -> None:
@@ -70,7 +74,7 @@ def _strip(samples: Samples, episode: int) -> tuple[str, np.ndarray]:
     return caption, np.hstack([np.vstack(views) for views in images])
 
 
-def _summary(dataset: Dataset, whole: Part, trained: Part) -> dict[str, Any]:
+def _summary(dataset: Dataset, whole: Part, trained: Part, horizon: int) -> dict[str, Any]:
     samples = Samples([trained], dataset.embodiment, 1)
     images, [instruction] = samples.observe([0])
     state, action = dataset.embodiment.widths
@@ -82,6 +86,6 @@ def _summary(dataset: Dataset, whole: Part, trained: Part) -> dict[str, Any]:
         "images": list(images.shape[1:]),
         "state": state,
         "actions": action,
-        "constant_actions": np.flatnonzero(~samples.moments("action").moves).tolist(),
+        "constant_actions": np.flatnonzero(~samples.moments("action", horizon).moves).tolist(),
         "instruction": instruction,
     }

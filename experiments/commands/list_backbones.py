@@ -1,24 +1,23 @@
 """`octap backbones`: each entry's size, counted on its architecture with no weights or network."""
 
-from pathlib import Path
 from typing import Any
 
 from backbones.config import BackboneConfig
 from backbones.registry import outline
 from backbones.taps import tap_blocks
 from experiments.config.commands import PrintsTable
-from experiments.config.options import Options
+from experiments.config.options import Job, Options
 from octap.console import print_table
 
 
-def list_backbones(command: PrintsTable, config_dir: Path | None = None) -> None:
-    options = Options("doctor", config_dir)
+def list_backbones(job: Job[PrintsTable]) -> None:
+    options = Options("doctor", job.config_dir)
     names = options.groups["backbone"]
     configs = [options.jobs([f"backbone={name}"])[0].config.backbone for name in names]
     rows = [
         {"name": n, **_facts(c, options.files.card(n))} for n, c in zip(names, configs, strict=True)
     ]
-    print_table(rows, command.format)
+    print_table(rows, job.config.format)
 
 
 def _facts(config: BackboneConfig, card: dict[str, Any]) -> dict[str, Any]:

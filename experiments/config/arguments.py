@@ -1,13 +1,17 @@
 """Reads one `key=value` of a command line."""
 
+import json
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Transformer
 from hydra.errors import HydraException
 
-from octap.errors import OctapError, require
+from experiments.config.settings import flatten
+from octap.errors import OctapError, require, require_text
 
 MOST_RUNS = 10_000
 
@@ -35,7 +39,19 @@ FREE_FORM = "backbone.processor."
 def split_argument(argument: str) -> tuple[str, str]:
     key, equals, value = argument.partition("=")
     require(equals, f"'{argument}' is not of the form key=value")
+    require_text(argument, f"the value of {key!a}")
     return key.lstrip("+"), value
+
+
+def to_arguments(options: Mapping[str, Any]) -> list[str]:
+    """Python's values, as a command line spells them."""
+
+    def text(value: Any) -> str:
+        if value is None or isinstance(value, bool | list | tuple):
+            return json.dumps(value, default=str, ensure_ascii=False)
+        return str(value)
+
+    return [f"{key}={text(value)}" for key, value in flatten(options).items()]
 
 
 def is_unset(key: str, value: str) -> bool:
@@ -51,7 +67,7 @@ def read_values(key: str, value: str, is_list: bool) -> list[str]:
     whole = f"[{value}]" if is_list and not value.startswith(("[", "null")) else value
     try:
         override = OverridesParser.create().parse_override(f"{key}={whole}")
-    except HydraException as error:
+    except (HydraException, RecursionError) as error:
         raise OctapError(f"cannot read the value in '{key}={value}'") from error
     if not override.is_discrete_sweep():
         return [whole]

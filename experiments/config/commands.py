@@ -13,15 +13,15 @@ from experiments.config.sections import (
     DataPlace,
     EvalConfig,
     TrainConfig,
-    require_at_least,
 )
-from octap.errors import require, require_known
+from octap.errors import require, require_at_least, require_known
+from octap.fields import option
 from policy.config import HeadConfig
 
 
 @dataclass(kw_only=True)
 class PrintsTable:
-    format: str = "table"
+    format: str = option("table", affects_result=False)
 
     def __post_init__(self) -> None:
         require_known("format", self.format, ("table", "json"))
@@ -45,8 +45,8 @@ class TrainCommand:
     data: DataConfig = field(default_factory=DataConfig)
     cache: CacheConfig = field(default_factory=CacheConfig)
     seed: int = 0
-    device: str = "auto"
-    out: str = ""
+    device: str = option("auto", affects_result=False)
+    out: str = option("", affects_result=False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295")
@@ -59,8 +59,8 @@ class TrainCommand:
 @dataclass
 class EvalCommand(PrintsTable):
     eval: EvalConfig
-    device: str = "auto"
-    run: str = ""
+    device: str = option("auto", affects_result=False)
+    run: str = option("", affects_result=False)
     data: DataPlace = field(default_factory=DataPlace)
     cache: CacheConfig = field(default_factory=CacheConfig)
 
@@ -189,80 +189,27 @@ class GroundCommand(PrintsTable):
 
 
 class Command(NamedTuple):
-    schema: Any  # the dataclass of its options; None if it takes none of Hydra's
-    usage: str
-    does: str
+    schema: Any  # the dataclass of its options
     needs: tuple[str, ...] = ()  # options that must not be empty
     reads: tuple[str, ...] = ()  # if it has keys of a section here, it takes no others of it
 
 
 SIMULATOR = ("eval.python", "eval.root", "eval.planner", "eval.timeout")
 COMMANDS = {
-    "demo": Command(
-        DemoCommand,
-        "seed=0 out=runs/demo",
-        "collect, train, evaluate and report, sized for two CPU cores",
-        ("out",),
-    ),
-    "collect": Command(
-        CollectCommand,
-        "out=DATA",
-        "record the scripted expert on tabletop or robotwin",
-        ("out",),
-        reads=("data.", *SIMULATOR),
-    ),
-    "train": Command(
-        TrainCommand,
-        "backbone=NAME policy=small data.root=DATA out=RUN",
-        "train one policy, or resume",
-        ("data.root", "out"),
-    ),
-    "eval": Command(
-        EvalCommand, "run=RUN", "score a run in closed loop on each split, or resume", ("run",)
-    ),
-    "plan": Command(
-        PlanCommand,
-        "study=NAME|FILE",
-        "list a study's runs, their cost and the gap that they can detect",
-        ("study",),
-    ),
-    "study": Command(
-        StudyCommand,
-        "study=NAME|FILE out=FOLDER",
-        "train, evaluate and report a whole study, or resume",
-        ("study",),
-    ),
-    "report": Command(
-        None,
-        "FOLDER [reference=BACKBONE]",
-        "turn every episodes.jsonl under a folder into FOLDER/report",
-    ),
-    "inspect": Command(
-        InspectCommand,
-        "benchmark=NAME data.root=DATA",
-        "check a dataset, and show what the model will see",
-        ("data.root",),
-    ),
-    "serve": Command(ServeCommand, "run=RUN", "answer openpi clients over a WebSocket", ("run",)),
+    "demo": Command(DemoCommand, ("out",)),
+    "collect": Command(CollectCommand, ("out",), reads=("data.", *SIMULATOR)),
+    "train": Command(TrainCommand, ("data.root", "out")),
+    "eval": Command(EvalCommand, ("run",)),
+    "plan": Command(PlanCommand, ("study",)),
+    "study": Command(StudyCommand, ("study",)),
+    "inspect": Command(InspectCommand, ("data.root",)),
+    "serve": Command(ServeCommand, ("run",)),
     "bench": Command(
-        BenchCommand,
-        "only=ROW",
-        "time each stage against the usual way of doing it",
-        reads=("eval.python", "eval.timeout", "eval.workers", "eval.precision"),
+        BenchCommand, reads=("eval.python", "eval.timeout", "eval.workers", "eval.precision")
     ),
-    "backbones": Command(
-        PrintsTable, "format=table", "list the backbones with their sizes and licences"
-    ),
+    "backbones": Command(PrintsTable),
     "doctor": Command(
-        DoctorCommand,
-        "backbone=NAME",
-        "check this machine, its GPU, a benchmark's simulator or a backbone's weights",
-        reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR),
+        DoctorCommand, reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR)
     ),
-    "ground": Command(
-        GroundCommand,
-        "image=FILE query=TEXT",
-        "draw GroundingPI's boxes or points on an image or a folder",
-        ("image", "out"),
-    ),
+    "ground": Command(GroundCommand, ("image", "out")),
 }

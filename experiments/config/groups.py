@@ -1,5 +1,6 @@
 """Hydra's group files: Octap's own in `conf/`, and a user's under `--config-dir`."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,13 +12,17 @@ from hydra import compose, initialize_config_module
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.plugins.config_source import ConfigResult
+from hydra.version import VersionBase
 from omegaconf import DictConfig
 from omegaconf._utils import get_yaml_loader
 
 import conf
-from octap.errors import OctapError, naming, require, require_known
+from octap.errors import OctapError, naming, require, require_known, require_text
 from octap.formats import NOT_UTF_8
 
 OURS = Path(conf.__file__).parent
@@ -55,9 +60,21 @@ class GroupFiles:
         places = (QuotedString(f"saved://{f}", Quote.single).with_quotes() for f in self.theirs)
         search = [f"hydra.searchpath=[{place}]" for place in places]
         SourcesRegistry.instance().register(SavedFiles)
-        GlobalHydra.instance().clear()
-        with initialize_config_module("conf", version_base="1.3"):
+        with _apart_from_the_callers(), initialize_config_module("conf", version_base="1.3"):
             yield compose(name, [*overrides, *search], return_hydra_config=True)
+
+
+@contextmanager
+def _apart_from_the_callers() -> Iterator[None]:
+    """Octap may be called from within a user's own Hydra application."""
+    kinds = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    theirs = {kind: kind.instance() for kind in kinds}
+    for kind in kinds:
+        del Singleton._instances[kind]
+    try:
+        yield
+    finally:
+        Singleton._instances.update(theirs)
 
 
 class SavedFiles(FileConfigSource):
@@ -83,13 +100,25 @@ def _read(file: Path) -> tuple[dict[str, Any], str | None]:
             node.value if re.fullmatch("0[0-9]+", node.value) else own.construct_yaml_int(node)
         ),
     )
+    content = read_yaml(file, loader) or {}
+    require(isinstance(content, dict), f"{file}: it must be a mapping of key: value")
+    with naming(f"{file}: it is {NOT_UTF_8}", (UnicodeError,)):
+        header = re.match(
+            r"(?:\s*(?:#.*|---)\n)*?\s*#\s*@package +(.*\S)", file.read_text("utf-8-sig")
+        )
+    return content, header[1] if header else None
+
+
+def read_yaml(file: Path, loader: Any) -> Any:
     with naming(str(file), (yaml.YAMLError,)):
         try:
-            content = yaml.load(text := file.read_text(encoding="utf-8-sig"), loader) or {}
-        except UnicodeError as error:
-            raise OctapError(f"it is {NOT_UTF_8}") from error
+            content = yaml.load(file.read_bytes(), loader)
+            require_text(json.dumps(content, ensure_ascii=False, default=str), "some of its text")
+        except yaml.reader.ReaderError as error:
+            require(not isinstance(error.__context__, UnicodeError), f"it is {NOT_UTF_8}")
+            raise
         except yaml.MarkedYAMLError as error:
             raise OctapError(f"line {error.problem_mark.line + 1}: {error.problem}") from error
-        require(isinstance(content, dict), "it must be a mapping of key: value")
-    header = re.match(r"(?:\s*(?:#.*|---)\n)*?\s*#\s*@package +(.*\S)", text)
-    return content, header[1] if header else None
+        except (RecursionError, ValueError) as error:
+            raise OctapError("it is nested too deeply") from error
+    return content

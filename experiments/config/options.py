@@ -1,13 +1,13 @@
 """Turns a command line into checked settings, through Hydra."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields
 from functools import reduce
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_origin
 from urllib.parse import quote
 
 from hydra.core.config_store import ConfigStore
@@ -15,10 +15,11 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from experiments.config import reference
 from experiments.config.arguments import AS_TYPED, FREE_FORM, MOST_RUNS, read_values, split_argument
 from experiments.config.commands import COMMANDS
 from experiments.config.groups import GroupFiles
-from experiments.config.settings import flatten
+from experiments.config.settings import declared, flatten, option_type
 from experiments.runtime.files import short_name
 from octap.errors import OctapError, require, require_known
 
@@ -33,21 +34,11 @@ IDLE = {
 
 
 @dataclass
-class Job:
-    config: Any  # the command's dataclass
-    changes: dict[str, Any]  # the groups and settings that differ from the defaults
-    line: list[str]  # the arguments of `octap` that make it again. The last of a key counts.
-
-
-def option_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key of a schema with its type, less any `| None`."""
-    for entry in fields(schema):
-        members: Any = get_args(entry.type)
-        kind = members[0] if type(None) in members else entry.type
-        if is_dataclass(kind):
-            yield from option_types(kind, f"{prefix}{entry.name}.")
-        else:
-            yield prefix + entry.name, kind
+class Job[Config]:
+    config: Config  # the command's dataclass
+    changes: dict[str, Any] = field(default_factory=dict)  # from the default groups and settings
+    line: list[str] = field(default_factory=list)  # makes it again; the last of a key counts
+    config_dir: Path | None = None
 
 
 class Options:
@@ -55,11 +46,12 @@ class Options:
 
     def __init__(self, command: str, config_dir: Path | None = None) -> None:
         self.command, self.files = command, GroupFiles(config_dir)
-        self.schema, self.usage, _, self.needs, reads = COMMANDS[command]
+        self.config_dir = next(iter(self.files.theirs), None)
+        self.schema, self.needs, reads = COMMANDS[command]
         narrowed = tuple(f"{key.partition('.')[0]}." for key in reads)
         self.types = {
-            key: kind
-            for key, kind in option_types(self.schema)
+            key: option_type(entry)
+            for key, entry in declared(self.schema)
             if key in reads or not key.startswith(narrowed)
         }
         sections = {entry.name for entry in fields(self.schema)}
@@ -67,14 +59,14 @@ class Options:
             group: list(self.files.named(group)) for group in GROUPS if group in sections
         }
         self.composed: dict[object, tuple[Any, dict[str, str]]] = {}
-        ConfigStore.instance().store(f"{command}_schema", self.schema)
+        ConfigStore.instance().store(f"octap_{command}_schema", self.schema)
 
     def jobs(
         self,
         arguments: Sequence[str],
         multirun: bool = False,
         hint: str = "add -m to sweep over them",
-    ) -> list[Job]:
+    ) -> list[Job[Any]]:
         """One job, or with `multirun` one for each combination, each in a folder of its own."""
         read = dict(map(self._read, arguments))
         choices = {key: values for key, values in read.items() if values}
@@ -115,14 +107,17 @@ class Options:
             self.files.find(key, name)
         return key, values
 
-    def _job(self, given: dict[str, str]) -> Job:
+    def _job(self, given: dict[str, str]) -> Job[Any]:
         if self.command == "train":
             names = ", ".join(self.groups["backbone"])
             require("backbone" in given, f"name a backbone: backbone=NAME, one of {names}")
         config, groups = self._build(given)
         settings = flatten(asdict(config))
         for key in self.needs:
-            require(settings[key], f"`octap {self.command}` needs {key}=, as in {self.usage}")
+            if not settings[key]:
+                raise OctapError(
+                    f"it needs {key}=, as in `{reference.commands()[self.command][0]}`"
+                )
         if self.command in ("train", "demo") and "backbone.name" not in given:
             chosen, name = groups["backbone"], config.backbone.name
             require(
@@ -130,9 +125,11 @@ class Options:
                 f"{self.files.find('backbone', chosen)} has `name: {name}`, so its results would "
                 "pass for that backbone's; give it a name of its own",
             )
-        plain = flatten(
-            asdict(self._build({k: v for k, v in given.items() if k in self.groups})[0])
-        )
+        # A user's benchmark file has no name in a record, so what it changes is spelled out.
+        whole = {key: name for key, name in given.items() if key in self.groups}
+        if "benchmark" in whole and config.benchmark.name in self.groups["benchmark"]:
+            whole["benchmark"] = config.benchmark.name
+        plain = flatten(asdict(self._build(whole)[0]))
         changes = {key: value for key, value in settings.items() if plain.get(key) != value}
         for group, usual in (
             ("policy", "paper"),
@@ -146,7 +143,7 @@ class Options:
             require(not idle, f"{key} does nothing with {other}={value}")
         own_files = [f"--config-dir={folder}" for folder in self.files.theirs]
         line = [self.command, *own_files, *(f"{key}={value}" for key, value in given.items())]
-        return Job(config, changes, line)
+        return Job(config, changes, line, self.config_dir)
 
     def _build(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         """The command's dataclass, and the file chosen in each group."""

@@ -1,34 +1,28 @@
 """The sections of settings that commands share. Their values come from `conf/`."""
 
 import re
-from dataclasses import dataclass, field
-from math import inf
+from dataclasses import dataclass
 from pathlib import Path
 
 from platformdirs import user_cache_path, user_data_path
 
 from envs.benchmark import STOCK_PLANNER, Benchmark, Installation
-from octap.errors import require, require_known
+from octap.errors import require, require_at_least, require_at_most, require_known
+from octap.fields import option
 
 MOST_EPISODES = 100_000  # of a task; their list is made before any is rolled out
 MICRO_BATCH = 32  # where memory allows; a larger one is hardly faster
 CONTROLS = ("none", "blank_image", "wrong_instruction")
 
 
-def require_at_least(section: str, config: object, **least: float) -> None:
-    for name, bound in least.items():
-        value = getattr(config, name)
-        require(value is None or bound <= value < inf, f"{section}{name} must be at least {bound}")
-
-
 @dataclass
 class BenchmarkConfig:
     name: str
-    scenes: str | None = None  # robotwin
-    actions: str | None = None
-    cameras: list[str] | None = None  # custom
-    image_size: int | None = None
-    holdout: float | None = None
+    scenes: str | None = option(None, absent=None)  # robotwin
+    actions: str | None = option(None, absent=None)
+    cameras: list[str] | None = option(None, absent=None)  # custom
+    image_size: int | None = option(None, absent=None)
+    holdout: float | None = option(None, absent=None)
 
 
 @dataclass
@@ -39,21 +33,22 @@ class CollectConfig:
     image_size: int = 112  # tabletop
     stride: int = 1  # robotwin
     seed: int = 0
-    workers: int | None = None
+    workers: int | None = option(None, affects_result=False)
 
     def __post_init__(self) -> None:
         require_at_least("collect.", self, episodes=1, image_size=32, stride=1, seed=0, workers=1)
+        require_at_most("collect.", self, episodes=10**7, image_size=4096, workers=1024)
         require(self.image_size % 2 == 0, "collect.image_size must be even")
 
 
 @dataclass
 class DataPlace:
-    root: str = ""
+    root: str = option("", affects_result=False)
 
 
 @dataclass
 class DataConfig(DataPlace):
-    percent: int = 100
+    percent: int = option(100, absent=100)
     stride: int = 1
     augment: bool = False
 
@@ -64,8 +59,8 @@ class DataConfig(DataPlace):
 
 @dataclass
 class CacheConfig:
-    dir: str = ""
-    max_gb: float = 50
+    dir: str = option("", affects_result=False)
+    max_gb: float = option(50, affects_result=False)
 
     def __post_init__(self) -> None:
         require_at_least("cache.", self, max_gb=0)
@@ -87,14 +82,15 @@ class TrainConfig:
     betas: list[float]
     weight_decay: float
     clip_norm: float
-    checkpoint_every: int
-    log_every: int
-    workers: int
+    checkpoint_every: int = option(affects_result=False)
+    log_every: int = option(affects_result=False)
+    workers: int = option(affects_result=False)
     precision: str = "auto"
-    micro_batch_size: int | None = None  # a run chooses these two, to fit its GPUs
-    parallel: str | None = None
-    trackers: list[str] = field(default_factory=list)
-    project: str = "octap"
+    # A run chooses these two, to fit its GPUs.
+    micro_batch_size: int | None = option(None, affects_result=False)
+    parallel: str | None = option(None, affects_result=False)
+    trackers: list[str] = option([], affects_result=False)
+    project: str = option("octap", affects_result=False)
 
     def parts(self, ranks: int) -> int:
         """Micro-batches that each rank accumulates for an update."""
@@ -113,6 +109,7 @@ class TrainConfig:
         require_at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)
         require_at_least("train.", self, checkpoint_every=1, log_every=1, workers=0)
         require_at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
+        require_at_most("train.", self, updates=10**8, batch_size=2**20, repeats=1024)
         require(self.clip_norm > 0, "train.clip_norm must be above 0")
         require(0 <= self.warmup < 1, "train.warmup is a share of the updates, from 0 to below 1")
         require(
@@ -125,26 +122,24 @@ class TrainConfig:
 class EvalConfig:
     seed: int
     control: str
-    videos: int
+    videos: int = option(affects_result=False)
     episodes: int | None = None  # of each task in each split
     execute: int | None = None
     step_limit: int | None = None
-    splits: list[str] | None = None
+    splits: list[str] | None = option(None, affects_result=False)
     tasks: list[str] | None = None
     precision: str = "auto"
-    workers: int | None = None
-    python: str | None = None
-    root: str | None = None
+    workers: int | None = option(None, affects_result=False)
+    python: str | None = option(None, affects_result=False)
+    root: str | None = option(None, affects_result=False)
     planner: str = "curobo"  # robotwin
-    seeds_dir: str | None = None
-    shard: str | None = None
-    timeout: float = 600
+    seeds_dir: str | None = option(None, affects_result=False)
+    shard: str | None = option(None, affects_result=False)
+    timeout: float = option(600, affects_result=False)
 
     def __post_init__(self) -> None:
         require_at_least("eval.", self, episodes=1, seed=0, videos=0, workers=1)
-        require(
-            (self.episodes or 1) <= MOST_EPISODES, f"eval.episodes may be {MOST_EPISODES:,} at most"
-        )
+        require_at_most("eval.", self, episodes=MOST_EPISODES, workers=1024)
         require_known("eval.control", self.control, CONTROLS)
         require_known("eval.planner", self.planner, ("curobo", "kinematic"))
         require_at_least("eval.", self, execute=1, step_limit=1, timeout=1)

@@ -1,50 +1,62 @@
-"""Settings by dotted key: which bear on a result, and how they are named and compared."""
+"""Settings by dotted key: which affect a result, and how they are named and compared."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, Field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from experiments.config.sections import BenchmarkConfig
+from experiments.config.commands import EvalCommand, TrainCommand
 from octap.errors import require
+from octap.fields import absent_values
 
-# These change where or how fast the work is done, and nothing beyond rounding in its result.
-INCIDENTAL = {
-    "out", "run", "device", "data.root", "cache.dir", "cache.max_gb", "train.micro_batch_size",
-    "train.checkpoint_every", "train.log_every", "train.workers", "eval.splits", "eval.videos",
-    "eval.workers", "eval.python", "format", "backbone.gradient_checkpointing", "eval.root",
-    "eval.seeds_dir", "eval.shard", "eval.timeout", "train.parallel", "train.trackers",
-    "train.project",
-}  # fmt: skip
 
-# A run is named by a digest of its settings. These are left out of it at these values, so that
-# a run which never had the option pools with one that left it alone.
-UNSET = {
-    "data.percent": 100,
-    **{f"benchmark.{entry.name}": None for entry in fields(BenchmarkConfig)},
-}
+def declared(schema: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
+    """Each dotted key of a schema, with its field."""
+    for entry in fields(schema):
+        if is_dataclass(kind := option_type(entry)):
+            yield from declared(kind, f"{prefix}{entry.name}.")
+        else:
+            yield prefix + entry.name, entry
+
+
+def option_type(entry: Field[Any]) -> Any:
+    """Less any `| None`."""
+    members = get_args(entry.type)
+    return members[0] if type(None) in members else entry.type
+
+
+DECLARED = dict(declared(TrainCommand)) | dict(declared(EvalCommand))
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What identifies a result. An option that does as Octap did without it is left out."""
+    absent = absent_values(DECLARED)
+    unseen = {key for key, own in DECLARED.items() if not own.metadata.get("affects_result", True)}
     return {
         key: value
         for key, value in flatten(settings).items()
-        if key not in INCIDENTAL and (key, value) not in UNSET.items()
+        if key not in unseen and value != absent.get(key, MISSING)
     }
+
+
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """With the options that `result_settings` left out, or that its writer did not have."""
+    return absent_values(DECLARED) | flatten(stored)
+
+
+def spell(value: Any) -> str:
+    """As a variant has it."""
+    return "+".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def label(changes: Mapping[str, Any]) -> str:
     """`key=value,…`: whole groups first, then single settings, each in alphabetical order."""
-
-    def text(value: Any) -> str:
-        return "+".join(map(str, value)) if isinstance(value, list) else str(value)
-
     keys = sorted(changes, key=lambda key: ("." in key, key))
-    return ",".join(f"{key}={text(changes[key])}" for key in keys)
+    return ",".join(f"{key}={spell(changes[key])}" for key in keys)
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    stored, wanted = UNSET | flatten(stored), UNSET | flatten(wanted)
+    stored, wanted = completed(stored), completed(wanted)
     differences = [
         f"{key} (was {stored.get(key)}, now {wanted.get(key)})"
         for key in sorted(stored.keys() | wanted.keys())

@@ -15,6 +15,7 @@ from envs.robotwin.benchmark import RoboTwin
 from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
 from experiments.config.commands import CollectCommand
+from experiments.config.options import Job
 from experiments.config.sections import CollectConfig, installation, require_options
 from experiments.config.settings import require_same
 from experiments.data.collect_robotwin import collect_robotwin
@@ -31,7 +32,8 @@ TABLETOP_EPISODES = 2000
 type Scene = tuple[str, int]  # its task and number
 
 
-def collect(command: CollectCommand) -> None:
+def collect(job: Job[CollectCommand]) -> None:
+    command = job.config
     benchmark, config = get_benchmark(asdict(command.benchmark)), command.collect
     if not isinstance(benchmark, Tabletop | RoboTwin):
         raise OctapError(f"{benchmark.name} has no scripted expert")

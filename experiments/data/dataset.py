@@ -12,12 +12,13 @@ from experiments.config.sections import CacheConfig, TrainConfig
 from experiments.data.contents import UNREAD, Contents
 from experiments.data.frame_cache import FrameCache, cached_frames
 from experiments.data.index import Index
+from experiments.data.twins import find_twins
 from experiments.runs.run import Run
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.digests import digest
 from experiments.runtime.files import make_missing
 from octap.console import progress, say
-from octap.errors import naming, require
+from octap.errors import OctapError, naming, require
 from policy.embodiments import Embodiment, build_embodiment
 from policy.scaling import Moments
 
@@ -86,18 +87,17 @@ class Dataset:
         ]
 
     def require_unseen(self) -> None:
-        """A copied or merged recording would put held-out episodes into training."""
+        """A copied, trimmed or merged recording would put held-out episodes into training."""
         held, trained = (
-            {
-                mark: index.demonstrations.where(episode)
-                for _, index, episodes in self.parts(held_out=side)
-                for episode, mark in zip(episodes, index.fingerprints(episodes), strict=True)
-            }
+            [(index, e) for _, index, episodes in self.parts(held_out=side) for e in episodes]
             for side in (True, False)
         )
-        for mark, place in held.items():
-            twin = trained.get(mark)
-            require(not twin, f"{place} is held out, but is the same as {twin}; remove one")
+        episodes = held + trained
+        if twins := find_twins([index.fingerprints(e) for index, e in episodes], len(held)):
+            a, b = (index.demonstrations.where(e) for index, e in map(episodes.__getitem__, twins))
+            raise OctapError(
+                f"{a} is held out, but is the same as {b}, whole or in part; remove one"
+            )
 
 
 class Samples:
@@ -125,8 +125,8 @@ class Samples:
     def wordiest(self) -> str:
         return max((part.source.wordiest for part in self.parts), key=len)
 
-    def moments(self, kind: str) -> Moments:
-        return Moments.merge([part.source.moments(kind, part.episodes) for part in self.parts])
+    def moments(self, kind: str, horizon: int) -> Moments:
+        return Moments.merge([p.source.moments(kind, p.episodes, horizon) for p in self.parts])
 
     def require_untouched(self) -> None:
         """Before anything that was learnt from them is saved."""
@@ -136,10 +136,6 @@ class Samples:
     def cache_frames(self, train: TrainConfig) -> None:
         """Readies the images to be read in any order, where this run would repay that."""
         self.caches = cached_frames([part[1:] for part in self.parts], self.stride, train)
-
-    def steps_left(self, indices: Sequence[int]) -> np.ndarray:
-        places, frames = self._locate(indices)
-        return np.asarray(self.lengths[places] - frames)
 
     def observe(
         self, indices: Sequence[int], rngs: Sequence[np.random.Generator] | None = None
@@ -173,7 +169,8 @@ class Samples:
             states.append(rows["state"][0])
             actions.append(rows["action"][np.minimum(steps, len(rows) - 1)])
             valid.append(steps < len(rows))
-        return np.stack(states), np.stack(actions), np.stack(valid)
+        raw, robot = np.stack(states), self.embodiment
+        return robot.state(raw), robot.encode_chunk(raw, np.stack(actions)), np.stack(valid)
 
     def _locate(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.firsts, indices, side="right") - 1

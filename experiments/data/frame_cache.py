@@ -21,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.config.sections import TrainConfig
 from experiments.data.index import Index
-from experiments.runtime.digests import digest, digest_code, versions
+from experiments.runtime.digests import digest, versions
 from experiments.runtime.prefetch import load_ahead
 from octap.console import progress, say
 from octap.errors import OctapError, naming, require
@@ -39,8 +39,9 @@ class FrameCache:
 
     def __init__(self, index: Index, reader: LeRobotDemonstrations, stride: int) -> None:
         self.reader, self.lengths, self.stride = reader, index.lengths, stride
-        code = [digest_code(FrameCache), versions("av", "pillow")]
-        self.folder = index.cache / "frames" / digest([index.folder.name, stride, code])
+        sample = [xxh3_64_intdigest(image.tobytes()) for image in reader.images(0, 0).values()]
+        key = [index.folder.name, stride, sample, versions("av", "pillow")]
+        self.folder = index.cache / "frames" / digest(key)
 
     def path(self, episode: int) -> Path:
         return self.folder / f"{episode}.bin"

@@ -1,27 +1,30 @@
-"""One folder's episodes, read and checked once, and kept in the cache as the model takes them.
+"""One folder's episodes, read and checked once, and kept in the cache.
 
-An entry holds `rows.bin`, a record for each frame; `text.bin`, the instructions that the records
-point to; and each episode's length and moments. Rows are read from disk as they are needed, so
-memory does not grow with the frames.
+An entry holds `rows.bin`, a raw record for each frame; `text.bin`, the instructions that the
+records point to; and each episode's length and moments. Rows are read from disk as they are
+needed, so memory does not grow with the frames.
 """
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from xxhash import xxh3_64_intdigest
 
+from backbones.tensor_files import read_tensors, write_tensors
 from envs.demonstrations import Demonstrations
-from envs.readers import lerobot_layout, parquet, video
 from experiments.data.contents import Files
-from experiments.runtime.digests import digest, digest_code
+from experiments.runtime.digests import CACHE_VERSION, digest
+from experiments.runtime.files import make_missing
 from experiments.runtime.prefetch import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require
-from octap.formats import write_json
 from policy.embodiments import Embodiment
 from policy.scaling import Moments
 
@@ -43,77 +46,113 @@ class Index:
     max_gb: float  # of frames that a run may keep there
 
     def __post_init__(self) -> None:
-        state, action = self.embodiment.widths
-        self.record = np.dtype(
-            [("state", "f4", (state,)), ("action", "f4", (action,)), ("text", "i8", (2,))]
-        )
-        kinds = (*type(self.demonstrations).__mro__, *type(self.embodiment).__mro__)
-        ours = [kind for kind in kinds if kind.__module__.startswith(("envs", "policy"))]
-        self.code = digest_code(*ours, lerobot_layout, parquet, video, Index, Moments)
         self.files = Files(self.demonstrations.files(), self.cache)
-        how = [self.demonstrations.settings(), self.embodiment.describe(), self.code]
-        self.folder = self.cache / "index" / digest([self.files.key, *how])
+        # One episode is read each time, so that a change in how files are read changes the key.
+        [first] = _scan(self.demonstrations, self.embodiment, False, (0,))
+        sample = [first.state.tolist(), first.actions.tolist(), *first[2:]]
+        how = [self.demonstrations.settings(), self.embodiment.describe(), CACHE_VERSION]
+        self.folder = self.cache / "index" / digest([self.files.key, *how, sample])
+        values = [("state", "f4", first.state.shape[1:]), ("action", "f4", first.actions.shape[1:])]
+        self.record = np.dtype([*values, ("text", "u8", 3), ("check", "u8")])
 
     def open(self) -> None:
-        with naming(f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError)):
-            summary = json.loads((self.folder / "index.json").read_bytes())
-            for name, size in summary["sizes"].items():
-                require((self.folder / name).stat().st_size == size, f"{name} has changed size")
-            self.lengths: np.ndarray = np.load(self.folder / "lengths.npy")
+        with self._reading():
+            summary = read_tensors(self.folder / "summary.safetensors")
+            self.lengths: np.ndarray = summary["lengths"].numpy().copy()
+            size = (self.folder / "rows.bin").stat().st_size
+            require(size == self.lengths.sum() * self.record.itemsize, "rows.bin has changed size")
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.wordiest: str = summary["wordiest"]
+        self.wordiest = bytes(summary["wordiest"].tolist()).decode()
 
-    def rows(self, episode: int, frame: int, count: int) -> np.ndarray:
+    def rows(self, episode: int, frame: int = 0, count: int | None = None) -> np.ndarray:
         """Up to `count` records, and none past the episode's end."""
-        count = min(count, self.lengths[episode] - frame)
-        offset = (self.starts[episode] + frame) * self.record.itemsize
-        return np.fromfile(self.folder / "rows.bin", self.record, count, offset=offset)
+        first, left = self.starts[episode] + frame, self.lengths[episode] - frame
+        with self._reading():
+            path, count = self.folder / "rows.bin", min(count or left, left)
+            rows = np.fromfile(path, self.record, count, offset=first * self.record.itemsize)
+            intact = len(rows) == count and (rows["check"] == _checks(rows, first)).all()
+            require(intact, "a row has changed")
+        return rows
 
     def paraphrases(self, episode: int, frame: int) -> list[str]:
-        offset, size = self.rows(episode, frame, 1)[0]["text"]
-        text = np.fromfile(self.folder / "text.bin", np.uint8, size, offset=offset)
-        return list(json.loads(text.tobytes()))
+        offset, size, check = self.rows(episode, frame, 1)[0]["text"].tolist()
+        with self._reading():
+            text = np.fromfile(self.folder / "text.bin", np.uint8, size, offset=offset).tobytes()
+            require(xxh3_64_intdigest(text) == check, "an instruction has changed")
+        return list(json.loads(text))
 
-    def moments(self, kind: str, episodes: np.ndarray) -> Moments:
-        """Of the "state" or "action" of these episodes."""
-        return Moments.merge([Moments(*each) for each in self._moments(kind)[episodes]])
+    def moments(self, kind: str, episodes: np.ndarray, horizon: int) -> Moments:
+        """Of the "state" or "action" of these episodes, as the model takes them."""
+        sample = [x.tolist() for x in self._encoded(0, horizon)]
+        path = self.folder / f"moments-{digest([horizon, sample])}.safetensors"
+        make_missing({path: partial(self._write_moments, horizon)})
+        with self._reading():
+            stored = read_tensors(path)[kind].numpy()
+        return Moments.merge([Moments(*each) for each in stored[episodes]])
 
-    def fingerprints(self, episodes: np.ndarray) -> list[bytes]:
-        """Equal statistics of every value mean equal rows."""
-        both = np.concatenate([self._moments(kind) for kind in ("state", "action")], axis=-1)
-        return [each.tobytes() for each in both[episodes]]
-
-    def _moments(self, kind: str) -> np.ndarray:
-        return np.asarray(np.load(self.folder / f"{kind}.npy"))
+    def fingerprints(self, episode: int) -> np.ndarray:
+        """A hash of each row's state and action."""
+        rows = self.rows(episode)
+        return _hashes(np.hstack([rows["state"], rows["action"]]))
 
     def build(self, draft: Path, workers: int, bar: Progress, glance: bool) -> None:
         """With `glance`, only one episode of each group has an image decoded: most of the cost."""
         draft.mkdir()
-        lengths, states, actions, wordiest = [], [], [], ""
+        lengths, wordiest = [], ""
         groups = list(batched(range(len(self.demonstrations)), GROUP))
         scan = partial(_scan, self.demonstrations, self.embodiment, glance)
         with (draft / "rows.bin").open("wb") as rows, (draft / "text.bin").open("wb") as text:
             for group in load_ahead(scan, groups, min(workers, len(groups) - 1)):
                 for episode in group:
-                    spans = [
-                        (text.tell(), text.write(json.dumps(paraphrases).encode() + b"\n"))
-                        for paraphrases in episode.paraphrases
-                    ]
-                    records = np.empty(len(episode.state), self.record)
+                    lines = (json.dumps(each).encode() for each in episode.paraphrases)
+                    spans = [(text.tell(), text.write(x), xxh3_64_intdigest(x)) for x in lines]
+                    records = np.zeros(len(episode.state), self.record)
                     records["state"], records["action"] = episode.state, episode.actions
-                    records["text"] = np.array(spans)[episode.said]
+                    records["text"] = np.array(spans, np.uint64)[episode.said]
+                    records["check"] = _checks(records, rows.tell() // self.record.itemsize)
                     rows.write(records.tobytes())
                     lengths.append(len(records))
-                    states.append(Moments.of(episode.state))
-                    actions.append(Moments.of(episode.actions))
                     wordiest = max(
-                        wordiest, *(max(w, key=len) for w in episode.paraphrases), key=len
+                        wordiest, *(t for ts in episode.paraphrases for t in ts), key=len
                     )
                 bar.advance(len(group))
-        for name, values in (("lengths", lengths), ("state", states), ("action", actions)):
-            np.save(draft / f"{name}.npy", np.array(values))
-        sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
-        write_json(draft / "index.json", {"wordiest": wordiest, "sizes": sizes})
+        summary = {"lengths": lengths, "wordiest": list(wordiest.encode())}
+        write_tensors(
+            draft / "summary.safetensors", {k: torch.tensor(v) for k, v in summary.items()}
+        )
+
+    def _encoded(self, episode: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its states, and its actions in the chunks that follow one another from the start."""
+        rows = self.rows(episode)
+        steps = np.arange(0, len(rows), horizon)[:, None] + np.arange(horizon)
+        chunks = self.embodiment.encode_chunk(
+            rows["state"][steps[:, 0]], rows["action"][np.minimum(steps, len(rows) - 1)]
+        )
+        return self.embodiment.state(rows["state"]), chunks[steps < len(rows)]
+
+    def _write_moments(self, horizon: int, draft: Path) -> None:
+        each = [list(map(Moments.of, self._encoded(e, horizon))) for e in range(len(self.lengths))]
+        state, action = (torch.from_numpy(np.array(side)) for side in zip(*each, strict=True))
+        write_tensors(draft, {"state": state, "action": action})
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return naming(f"the cache entry {self.folder} is damaged; delete it", (OSError, ValueError))
+
+
+def _checks(records: np.ndarray, first: int) -> np.ndarray:
+    """Of all but their last field, and their place, so that neither zeros nor a move passes."""
+    words = records.view(np.uint32).reshape(len(records), -1)[:, :-2]
+    return np.asarray(_hashes(words) + np.arange(first + 1, first + 1 + len(records), dtype="u8"))
+
+
+def _hashes(rows: np.ndarray) -> np.ndarray:
+    words = rows.view(np.uint32).astype(np.uint64)
+    return np.asarray(words @ _multipliers(words.shape[1]))  # which wraps round
+
+
+@cache
+def _multipliers(count: int) -> np.ndarray:
+    return np.array([xxh3_64_intdigest(b"", n) | 1 for n in range(count)], np.uint64)
 
 
 def _scan(
@@ -124,12 +163,10 @@ def _scan(
         state, actions, instructions = demonstrations.trajectory(episode)
         cameras = None if glance and scanned else demonstrations.images(episode, 0)
         with naming(demonstrations.where(episode), (TypeError,)):
-            if cameras is not None:
+            if cameras is not None:  # the embodiment refuses what it cannot take
                 embodiment.images(cameras)
+            embodiment.state(state), embodiment.encode_chunk(state[0], actions)
             numbers = {text: number for number, text in enumerate(dict.fromkeys(instructions))}
             paraphrases = [tuple(map(embodiment.instruction, text)) for text in numbers]
-            said = [numbers[text] for text in instructions]
-            scanned.append(
-                Scanned(embodiment.state(state), embodiment.to_model(actions), paraphrases, said)
-            )
+        scanned.append(Scanned(state, actions, paraphrases, [numbers[t] for t in instructions]))
     return scanned

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ TINY = ("policy.width=32", "policy.heads=2", "policy.ffn_width=64", "train.worke
 @contextmanager
 def made_up_run(
     options: Sequence[str], frames: int, random: bool, tiny: bool, config_dir: Path | None = None
-) -> Iterator[Job]:
+) -> Iterator[Job[Any]]:
     """`octap train` with these options, in a scratch folder. A `random` backbone needs no files."""
     with TemporaryDirectory() as scratch:
         folder, train = Path(scratch), Options("train", config_dir)

@@ -1,15 +1,16 @@
 """A frozen backbone's taps on disk, computed once for all the runs that would get the same ones.
 
 An entry is a folder named by its key. `taps.bin` holds each sample's (tap, token, width) block,
-without padding, and `lengths.npy` the token counts of the samples written so far.
+without padding; `written.npy` the token count and checksum of each sample so far; and `probe.npy`
+the first sample's taps, which every run computes again before it trusts the rest.
 """
 
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import suppress
 from functools import partial
-from itertools import batched
+from itertools import batched, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
+from xxhash import xxh3_64_intdigest
 
 from backbones.base import Prepare
 from backbones.taps import Taps
@@ -24,17 +26,20 @@ from experiments.config.commands import TrainCommand
 from experiments.config.sections import TrainConfig
 from experiments.data.dataset import Samples
 from experiments.data.text_cache import WINDOW, ReadAhead, model_key
-from experiments.runtime.digests import digest, digest_code
+from experiments.runtime.closeness import relative_error
+from experiments.runtime.digests import digest
 from experiments.runtime.prefetch import load_ahead
 from octap.console import progress, say
-from octap.errors import OctapError
-from octap.formats import staged
-from policy.heads.layers import plain_norm
+from octap.errors import OctapError, require
+from octap.formats import staged, writing
 from policy.policy import Policy
 
 BATCH = 16
 CPU_BYTES = 4e6  # of a batch's inputs. Above it, a CPU maps fresh memory for every layer's output.
 SAVE_EVERY = 16  # batches
+ROUNDING = 2e-3  # by which another CPU or number of threads may move a tap
+
+type Written = list[tuple[int, int]]  # each sample's token count and checksum
 
 
 class Layout(NamedTuple):
@@ -46,7 +51,7 @@ class Layout(NamedTuple):
 class CachedTaps:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self.folder, self.layout = folder, layout
-        self.lengths = np.load(folder / "lengths.npy")
+        self.lengths, self.checks = np.load(folder / "written.npy").T
         self.ends = np.cumsum(self.lengths) * layout.taps * layout.width
         self.values = np.memmap(folder / "taps.bin", layout.item, "r")
 
@@ -56,8 +61,10 @@ class CachedTaps:
     def __call__(self, indices: Sequence[int]) -> Taps:
         lengths, (taps, width, item) = self.lengths[indices], self.layout
         states = np.empty((len(lengths), taps, lengths.max(), width), item)
-        for block, end, length in zip(states, self.ends[indices], lengths, strict=True):
-            stored = self.values[end - taps * length * width : end]
+        for block, index, length in zip(states, indices, lengths, strict=True):
+            stored = self.values[self.ends[index] - taps * length * width : self.ends[index]]
+            intact = _check(stored) == self.checks[index]
+            require(intact, f"the cache entry {self.folder} is damaged; delete it")
             block[:, :length], block[:, length:] = stored.reshape(taps, length, width), 0
         mask = np.arange(lengths.max()) < lengths[:, None]
         return Taps(torch.from_numpy(states), torch.from_numpy(mask))
@@ -65,15 +72,13 @@ class CachedTaps:
 
 def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: int) -> str:
     """Covers all that a tap depends on."""
-    code = digest_code(Policy, plain_norm, Samples, CachedTaps)
     # A large dataset's digest may come only after the first run has filled the cache.
     data = samples.contents.stamp if samples.contents.large else contents["data.root"]
     return digest({
         "model": model_key(policy, contents, seed),
         "data": [data, samples.choice, samples.stride],
-        "preparation": [asdict(policy.embodiment), policy.backbone.config.processor],
+        "preparation": [policy.embodiment.describe(), policy.backbone.config.processor],
         "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
-        "code": [code, samples.parts[0].source.code],
     })  # fmt: skip
 
 
@@ -95,22 +100,23 @@ def cached_taps(
         say("Not caching taps: the run is shorter than one pass over the data.")
         return None
     root = command.cache.root / "taps"
-    folder = root / cache_key(policy, samples, contents, command.seed)
+    key = root / cache_key(policy, samples, contents, command.seed)
     item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
     layout = Layout(policy.backbone.config.taps, policy.backbone.width, item)
     token_bytes = layout.taps * layout.width * item.itemsize
-    with FileLock(folder.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
-        lengths = _intact_lengths(folder, token_bytes)
-        if len(lengths) == len(samples):
-            say(f"Using cached taps in {folder}")
-            return CachedTaps(folder, layout)
+    with FileLock(key.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
         read = ReadAhead(policy, contents, command)
         read([samples.wordiest])
         inputs = policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
         with torch.inference_mode():
             probe = policy.encode(inputs)
+        folder = _agreeing(key, probe.states.cpu().numpy())
+        written = _intact(folder, token_bytes)
+        if len(written) == len(samples):
+            say(f"Using cached taps in {folder}")
+            return CachedTaps(folder, layout)
         need = len(samples) * int(probe.mask.sum()) * token_bytes
-        room = 0.8 * shutil.disk_usage(root).free + sum(lengths) * token_bytes
+        room = 0.8 * shutil.disk_usage(root).free + _tokens(written) * token_bytes
         if need > min(room, command.cache.max_gb * 1e9):
             say(
                 f"Not caching taps: they need {need / 1e9:.3g} GB, with cache.max_gb="
@@ -121,7 +127,10 @@ def cached_taps(
         if policy.device.type != "cpu":  # no more than the run's memory was planned for
             fitting = command.train.micro_batch_size or BATCH
         batch = min(BATCH, fitting)
-        _fill(folder, read, samples, lengths, token_bytes, batch, command.train.workers)
+        with staged(folder / "probe.npy") as draft:
+            np.save(draft, probe.states.cpu().numpy())
+        with writing(folder):
+            _fill(folder, read, samples, written, token_bytes, batch, command.train.workers)
     return CachedTaps(folder, layout)
 
 
@@ -129,12 +138,31 @@ def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict
     return prepare(*samples.observe(indices))
 
 
-def _intact_lengths(folder: Path, token_bytes: int) -> list[int]:
-    try:
-        lengths: list[int] = np.load(folder / "lengths.npy").tolist()
-        return lengths if (folder / "taps.bin").stat().st_size >= sum(lengths) * token_bytes else []
-    except (OSError, ValueError, EOFError):
-        return []
+def _agreeing(key: Path, probe: np.ndarray) -> Path:
+    """The entry that was made by code which gives this probe, or a new one."""
+    for number in count():
+        if not (file := Path(f"{key}-{number}", "probe.npy")).exists():
+            break
+        with suppress(OSError, ValueError, EOFError):
+            if relative_error(np.load(file), probe) < ROUNDING:
+                break
+    return file.parent
+
+
+def _check(values: np.ndarray) -> int:
+    return xxh3_64_intdigest(values.data) >> 1  # which fits a signed integer
+
+
+def _tokens(written: Written) -> int:
+    return sum(length for length, _ in written)
+
+
+def _intact(folder: Path, token_bytes: int) -> Written:
+    with suppress(OSError, ValueError, EOFError):
+        written: Written = np.load(folder / "written.npy").tolist()
+        if (folder / "taps.bin").stat().st_size >= _tokens(written) * token_bytes:
+            return written
+    return []
 
 
 @torch.inference_mode()
@@ -142,36 +170,35 @@ def _fill(
     folder: Path,
     read: ReadAhead,
     samples: Samples,
-    lengths: list[int],
+    written: Written,
     token_bytes: int,
     batch: int,
     workers: int,
 ) -> None:
     policy, window = read.policy, max(1, WINDOW // batch)
-    folder.mkdir(exist_ok=True)
-    if not lengths:
-        (folder / "lengths.npy").unlink(missing_ok=True)
-    groups = batched(range(len(lengths), len(samples)), batch)
+    if not written:
+        (folder / "written.npy").unlink(missing_ok=True)
+    groups = batched(range(len(written), len(samples)), batch)
     prepared = load_ahead(partial(_prepare, samples, policy.backbone.prepare), groups, workers)
     with (
         (folder / "taps.bin").open("ab") as file,
-        progress("Caching", len(samples), len(lengths)) as bar,
+        progress("Caching", len(samples), len(written)) as bar,
     ):
-        file.truncate(sum(lengths) * token_bytes)  # what a kill left after the last save
+        file.truncate(_tokens(written) * token_bytes)  # what a kill left after the last save
         for number, inputs in enumerate(prepared, 1):
             if (number - 1) % window == 0:
-                read(samples.instructions(range(len(lengths), len(samples))[: window * batch]))
+                read(samples.instructions(range(len(written), len(samples))[: window * batch]))
             states, mask = (x.cpu() for x in policy.encode(inputs))
             for block, keep in zip(states, mask, strict=True):
-                file.write(block[:, keep].contiguous().numpy().data)
-                lengths.append(int(keep.sum()))
-            if len(lengths) == len(samples):
+                file.write((values := block[:, keep].contiguous().numpy()).data)
+                written.append((values.shape[1], _check(values)))
+            if len(written) == len(samples):
                 _require_untouched(samples, folder)
-            if number % SAVE_EVERY == 0 or len(lengths) == len(samples):
+            if number % SAVE_EVERY == 0 or len(written) == len(samples):
                 file.flush()
                 os.fsync(file.fileno())
-                with staged(folder / "lengths.npy") as draft:
-                    np.save(draft, lengths)
+                with staged(folder / "written.npy") as draft:
+                    np.save(draft, written)
             bar.advance(len(mask))
 
 

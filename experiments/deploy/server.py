@@ -20,6 +20,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from experiments.config.commands import ServeCommand
+from experiments.config.options import Job
 from experiments.deploy.wire import pack, read_request
 from experiments.runs.integrity import require_unchanged
 from experiments.runs.run import RUN_FILE, Run
@@ -109,7 +110,8 @@ class Server:
         return found
 
 
-def serve(command: ServeCommand) -> None:
+def serve(job: Job[ServeCommand]) -> None:
+    command = job.config
     token = command.token or os.environ.get(TOKEN_VARIABLE, "")
     require(
         token.isascii() and token == token.strip(),

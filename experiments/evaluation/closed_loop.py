@@ -34,11 +34,13 @@ def closed_loop(
     if installed := benchmark.identify(installation(config)):
         _source(benchmark, installed, evaluation.records())  # before any search for seeds
     plan = plan_episodes(benchmark, config, run.provenance)
-    if run.randomised and "clean2random" in benchmark.splits and config.splits is None:
-        say("Leaving out clean2random: this run trained on randomised scenes.")
+    if config.splits is None:
+        for split in set(benchmark.splits) - benchmark.splits_for(run.provenance).keys():
+            say(f"Leaving out {split}: this run trained on randomised scenes.")
     common = {
         split: identity
         | {"split": split, "planned": len(listed), "protocol": protocol(benchmark, config, listed)}
+        | ({"revision": benchmark.revisions[split]} if split in benchmark.revisions else {})
         for split, listed in plan.items()
     }
     number, shards = share
@@ -49,10 +51,13 @@ def closed_loop(
         todo = {key: e for e in mine if (key := (e.split, e.task, e.index)) not in done}
         played: list[Record] = []
         if todo:
-            kept = [record for record in read_records(own / RECORDS) if place(record) not in todo]
+            stored = read_records(own / RECORDS)
+            kept = [r for r in stored if place(r) not in todo or not evaluation.is_current(r)]
             write_lines(own / RECORDS, kept)  # less errors, and a line that a kill cut off
             for split, listed in plan.items():
-                write_lines(own / "scenes" / f"{split}.jsonl", map(asdict, listed))
+                write_lines(
+                    own / "scenes" / f"{_stem(benchmark, split)}.jsonl", map(asdict, listed)
+                )
             # Episodes that failed before go last, so that they cannot hold up the others for good.
             failed = {place(record) for record in records}
             episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
@@ -69,7 +74,8 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
         differing = [
             key
             for key, value in common.get(record["split"], {}).items()
-            if own.get(key) != value and key not in CHANGE_THE_TEST  # the protocol covers those
+            if own.get(key) != value
+            and key not in (*CHANGE_THE_TEST, "settings")  # others cover those
         ]
         require(
             not differing,
@@ -115,8 +121,13 @@ def _roll_out(
                     "simulator": simulator,
                     "video": None,
                 }
+                details = {
+                    "failure": rollout.status.get("failure"),
+                    "baselines": benchmark.baselines(episode),
+                }
+                record |= {key: value for key, value in details.items() if value}
                 if recorded[kind := (episode.split, episode.task, success)] < config.videos:
-                    record["video"] = _save_video(rollout, folder, benchmark.fps)
+                    record["video"] = _save_video(rollout, folder, benchmark)
                     recorded[kind] += record["video"] is not None
             append_line(folder / RECORDS, record)
             records.append(record)
@@ -140,14 +151,20 @@ def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: li
     return source
 
 
-def _save_video(rollout: Rollout, folder: Path, fps: int) -> str | None:
+def _save_video(rollout: Rollout, folder: Path, benchmark: SimulatedBenchmark) -> str | None:
     if (frames := rollout.record_video()) is None:
         return None
-    name = f"videos/{rollout.episode.split}-{rollout.episode.task}-{rollout.episode.index}.mp4"
+    episode = rollout.episode
+    name = f"videos/{_stem(benchmark, episode.split)}-{episode.task}-{episode.index}.mp4"
     try:
         with staged(folder / name) as draft:
-            write_video(draft, frames, fps, lossless=False)
+            write_video(draft, frames, benchmark.fps, lossless=False)
     except FAULTS as error:  # the episode's result matters more
         say(f"Could not save {name}: {error}")
         return None
     return name
+
+
+def _stem(benchmark: SimulatedBenchmark, split: str) -> str:
+    """A revised split's files leave those of its earlier revisions alone."""
+    return f"{split}_v{benchmark.revisions[split]}" if split in benchmark.revisions else split

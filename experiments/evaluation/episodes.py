@@ -1,6 +1,6 @@
 """Which episodes an evaluation rolls out. They follow from its settings, so all runs share them."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from envs.benchmark import (
     Episode,
@@ -10,6 +10,7 @@ from envs.benchmark import (
 from experiments.config.sections import EvalConfig, installation, require_options
 from experiments.runtime.digests import digest
 from octap.errors import chosen, require
+from octap.fields import to_stored
 
 type Tasks = dict[str, list[str]]  # by split
 
@@ -19,14 +20,14 @@ def plan_tasks(benchmark: SimulatedBenchmark, config: EvalConfig, trained: Prove
     splits = chosen(
         "split", benchmark.splits if config.splits is None else config.splits, benchmark.splits
     )
-    if trained.randomised and "clean2random" in splits:
+    allowed = benchmark.splits_for(trained)
+    for split in splits if config.splits else ():
         require(
-            config.splits is None,
-            "clean2random needs a run that trained on clean scenes only, and this one saw "
-            "randomised scenes",
+            split in allowed,
+            f"{split} needs a run that trained on clean scenes only, and this one saw randomised "
+            "scenes",
         )
-        splits.remove("clean2random")
-    tasks = {split: benchmark.split_tasks(split, trained) for split in splits}
+    tasks = {split: allowed[split] for split in splits if split in allowed}
     if config.tasks is None:
         return tasks
     wanted = chosen("task", config.tasks, benchmark.tasks)
@@ -57,4 +58,4 @@ def plan_episodes(
 
 def protocol(benchmark: SimulatedBenchmark, config: EvalConfig, episodes: list[Episode]) -> str:
     executed = [] if config.execute is None else [config.execute]
-    return digest([benchmark.version, config.control, *map(asdict, episodes), *executed])[:16]
+    return digest([benchmark.version, config.control, *map(to_stored, episodes), *executed])[:16]

@@ -7,36 +7,64 @@ from typing import Any
 from backbones import hardware
 from envs.benchmark import SimulatedBenchmark
 from envs.workers import ATTEMPTS
+from experiments.config.arguments import to_arguments
 from experiments.config.commands import EvalCommand
+from experiments.config.options import Job, Options
+from experiments.config.settings import result_settings
 from experiments.evaluation.closed_loop import closed_loop
 from experiments.evaluation.folder import Evaluation
 from experiments.evaluation.held_out import held_out_error
 from experiments.runs.integrity import require_unchanged
 from experiments.runs.records import CHANGE_THE_TEST, FORMAT_VERSION, Record
 from experiments.runs.run import finished_runs
+from experiments.runs.study import planned_for
 from experiments.runtime.distributed import Ranks
 from octap.console import Row, counted, print_table
-from octap.errors import OctapError, require, require_no_failures
+from octap.errors import OctapError, explain, require, require_no_failures
 
 
-def evaluate(command: EvalCommand, changes: dict[str, Any]) -> None:
-    """Evaluates a run, or every run under a folder. Under torchrun, each rank takes a shard."""
-    top, ranks = Path(command.run), Ranks.here()
-    if ranks.count > 1:
-        require(command.eval.shard is None, "each rank takes a shard itself; leave out eval.shard")
-        command = replace(command, device=str(ranks.device(command.device)))
-    runs, rows, failures = finished_runs(top), list[Row](), {}
-    for folder in runs:
+def print_scores(job: Job[EvalCommand]) -> None:
+    rows: list[Row] = []
+    try:
+        evaluate(job, rows)
+    finally:
+        if rows:
+            print_table(rows, job.config.format)
+
+
+def evaluate(job: Job[EvalCommand], rows: list[Row]) -> None:
+    """Evaluates a run, or every run under a folder. `rows` gets the scores, even if some fail.
+
+    Under torchrun, each rank takes a shard.
+    """
+    top, ranks, failures = Path(job.config.run), Ranks.here(), {}
+    require(
+        ranks.count == 1 or job.config.eval.shard is None,
+        "each rank takes a shard itself; leave out eval.shard",
+    )
+    for folder in (runs := finished_runs(top)):
         name = {} if folder == top else {"run": str(folder.relative_to(top))}
         try:
-            scores, errors = evaluate_run(replace(command, run=str(folder)), changes, ranks)
+            own = _with_its_studys(job, folder)
+            command = replace(
+                own.config, run=str(folder), device=str(ranks.device(own.config.device))
+            )
+            scores, errors = evaluate_run(command, own.changes, ranks)
             rows += [name | row for row in scores]
             require_no_errors(errors)
         except OctapError as error:
-            failures[str(folder)] = str(error)
-    if rows:
-        print_table(rows, command.format)
+            failures[str(folder)] = explain(error)
     require_no_failures(failures, len(runs))
+
+
+def _with_its_studys(job: Job[EvalCommand], run: Path) -> Job[EvalCommand]:
+    """A study's run is evaluated as the study does it, but for the options that are given."""
+    if not (planned := planned_for(run)):
+        return job
+    # Only what affects the result: a stored file never names a program to run.
+    settings = result_settings(planned.evaluation) | {"eval.splits": planned.splits}
+    given = [text for text in job.line[1:] if not text.startswith("--config-dir")]
+    return Options("eval", job.config_dir).jobs([*to_arguments(settings), *given])[0]
 
 
 def require_no_errors(errors: list[Record]) -> None:
@@ -63,6 +91,7 @@ def evaluate_run(
         "benchmark": benchmark.name,
         "backbone": run.settings["backbone.name"],
         "variant": evaluation.variant,
+        "settings": evaluation.settings,
         "seed": run.settings["seed"],
         "training": run.training,
         "weights": run.policy,
@@ -72,9 +101,10 @@ def evaluate_run(
         if (value := getattr(command.eval, key)) != usual:
             identity[key] = value
     if isinstance(benchmark, SimulatedBenchmark):
+        apart = command.eval.shard or ranks.on_several_nodes
         require(
-            not (command.eval.shard and benchmark.searches_seeds) or command.eval.seeds_dir,
-            "shards must have the same scenes; give all of them one eval.seeds_dir=FOLDER",
+            not (apart and benchmark.searches_seeds) or command.eval.seeds_dir,
+            "shards and nodes must have the same scenes; give them one eval.seeds_dir=FOLDER",
         )
         share = (ranks.number + 1, ranks.count) if ranks.count > 1 else command.eval.share
         return closed_loop(command, benchmark, evaluation, identity, share)

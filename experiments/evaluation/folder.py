@@ -11,7 +11,7 @@ from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig, require_options
-from experiments.config.settings import label, result_settings
+from experiments.config.settings import label, result_settings, spell
 from experiments.evaluation.episodes import plan_tasks
 from experiments.runs.records import HELD_OUT, RECORDS, Record, read_records
 from experiments.runs.run import Run
@@ -39,9 +39,10 @@ class Evaluation:
                 changes[f"eval.{key}"] = getattr(self.config, key)
         if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
             changes["eval.planner"] = command.eval.planner
-        name = label({key: value for key, value in changes.items() if value is not None})
+        name = label(changes := {key: value for key, value in changes.items() if value is not None})
         self.folder = Path(command.run, "eval", short_name(name.replace("eval.", "") or "default"))
         self.variant = ",".join(filter(None, [self.run.variant, name]))
+        self.settings = self.run.changes | {key: spell(value) for key, value in changes.items()}
 
     @contextmanager
     def claim(self, number: int, shards: int) -> Iterator[Path]:
@@ -56,7 +57,15 @@ class Evaluation:
 
     def records(self) -> list[Record]:
         """Those of every shard."""
-        return [r for file in find_files(self.folder, RECORDS) for r in read_records(file)]
+        files = find_files(self.folder, RECORDS)
+        return [
+            record for file in files for record in read_records(file) if self.is_current(record)
+        ]
+
+    def is_current(self, record: Record) -> bool:
+        """Whether its split has not been revised since."""
+        revisions: dict[str, int] = getattr(self.benchmark, "revisions", {})
+        return bool(record.get("revision", 1) == revisions.get(record["split"], 1))
 
     def is_whole(self) -> bool:
         if not isinstance(self.benchmark, SimulatedBenchmark):

@@ -13,13 +13,17 @@ from experiments.data.dataset import Dataset, Part, Samples
 from experiments.evaluation.rollouts import shown
 from experiments.runs.records import HELD_OUT, Record
 from experiments.runs.run import Run
+from experiments.runtime.digests import digest
+from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import require
-from octap.formats import write_json
+from octap.formats import append_line, read_lines, write_json, write_lines
 from policy.policy import Policy
 from policy.scaling import SMALLEST_RANGE
 
 BATCH = 16
+PROGRESS = "held_out_episodes.jsonl"
+SUMS = ("steps", "absolute", "squared")  # over an episode's steps
 UNUSED = ("episodes", "splits", "tasks", "step_limit", "execute", "shard")
 
 
@@ -47,31 +51,49 @@ def held_out_error(
     )
     parts = dataset.parts(held_out=True)
     episodes = [(part, int(episode)) for part in parts for episode in part.episodes]
-    with progress("Evaluating", len(episodes)) as bar:
-        errors = np.concatenate([_errors(policy, *each, config) for each in bar.track(episodes)])
+    sums = _summed_errors(policy, episodes, config, folder / PROGRESS, digest(identity))
+    steps, absolute, squared = (np.sum([each[key] for each in sums], axis=0) for key in SUMS)
 
     # Each moving dimension against its own error for the training mean, so that none dominates.
-    usual, held = trained.moments("action"), Samples(parts, dataset.embodiment, 1).moments("action")
+    horizon = policy.head.config.horizon
+    usual, held = (
+        s.moments("action", horizon) for s in (trained, Samples(parts, trained.embodiment, 1))
+    )
     naive = held.variance + (held.mean - usual.mean) ** 2
     counted = usual.moves & (naive > SMALLEST_RANGE**2)
     require(counted.any(), "no error can be given: the actions do not vary")
 
-    def percent(differences: np.ndarray) -> float:
-        shares = np.square(differences).mean(axis=0)[counted] / naive[counted]
+    def percent(squared: np.ndarray) -> float:
+        shares = squared[counted] / steps / naive[counted]
         return 100 * float(np.sqrt(shares.mean()))
 
-    row: dict[str, Any] = {"split": "held_out", "episodes": len(episodes), "steps": len(errors)}
-    row |= {"error_percent": percent(errors)}
+    row: dict[str, Any] = {"split": "held_out", "episodes": len(episodes), "steps": int(steps)}
+    row |= {"error_percent": percent(squared)}
     if len(set(dataset.embodiment.widths)) == 1:
-        still = [_still(*each, policy.head.config.horizon) for each in episodes]
-        row |= {"holding_still_percent": percent(np.concatenate(still))}
+        still = np.concatenate([_still(*each, horizon) for each in episodes])
+        row |= {"holding_still_percent": percent(np.square(still).sum(axis=0))}
     names = dataset.embodiment.describe()["action_names"]
-    each = [list(pair) for pair in zip(names, np.abs(errors).mean(axis=0).tolist(), strict=True)]
+    each = [list(pair) for pair in zip(names, (absolute / steps).tolist(), strict=True)]
     held_out = {part.name: part.episodes.tolist() for part in parts}
     details = {"mean_absolute_error": each, "held_out": held_out}
     write_json(folder / HELD_OUT, identity | row | details)
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
+
+
+def _summed_errors(
+    policy: Policy, episodes: list[tuple[Part, int]], config: EvalConfig, file: Path, key: str
+) -> list[dict[str, Any]]:
+    """Each episode's is kept as it is found, so that a stopped evaluation carries on."""
+    with exclusive(file.with_name(".lock"), file.parent):
+        write_lines(file, sums := [each for each in read_lines(file) if each.get("of") == key])
+        with progress("Evaluating", len(episodes), len(sums)) as bar:
+            for part, episode in bar.track(episodes[len(sums) :]):
+                errors = _errors(policy, part, episode, config)
+                values = len(errors), abs(errors).sum(0).tolist(), np.square(errors).sum(0).tolist()
+                sums.append({"of": key, **dict(zip(SUMS, values, strict=True))})
+                append_line(file, sums[-1])
+    return sums
 
 
 def _still(part: Part, episode: int, horizon: int) -> np.ndarray:
@@ -93,5 +115,5 @@ def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.
                 {"images": images, "state": state[frame], "instruction": instructions[frame][0]}
             )
         rngs = [episode_stream(f"{part.name}/{episode}", frame, config.seed) for frame in frames]
-        chunks += list(policy.act_batch(observations, rngs))
+        chunks += list(policy.sample_chunks(observations, rngs))
     return np.asarray(np.concatenate(chunks)[: len(actions)] - actions, np.float64)

@@ -110,7 +110,7 @@ def roll_out(
                     asking.append(rollout)
         elif asking:
             observations = [rollout.observation() for rollout in asking]
-            chunks = policy.act_batch(observations, [rollout.rng for rollout in asking])
+            chunks = policy.sample_chunks(observations, [rollout.rng for rollout in asking])
             for rollout, chunk in zip(asking, chunks, strict=True):
                 rollout.chunks.append(chunk[:execute])
                 rollout.worker.send("step", chunk[:execute])

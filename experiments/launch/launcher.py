@@ -70,7 +70,8 @@ class Launcher:
         self.overrides += [f"++{key}={value}" for key, value in given.items()]
         with self._composed() as config:
             options = config.hydra.launcher
-            self.ranks = options.nodes * options.tasks_per_node if self.submits else self.processes
+            self.nodes = options.nodes if self.submits else 1
+            self.ranks = self.nodes * options.tasks_per_node if self.submits else self.processes
 
     def require_not_queued(self, tasks: list[Task]) -> None:
         if self.on_slurm and tasks:

@@ -12,8 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from experiments.analysis import paper
-from experiments.analysis.comparisons import Comparison
+from experiments.analysis.comparisons import SECONDARY, Comparison
 from experiments.analysis.conditions import PERCENT, split_order
+from experiments.analysis.metrics import KNOWN
 from experiments.analysis.sections import Section
 from experiments.analysis.statistics import Estimate
 from experiments.report.curves import Series
@@ -23,6 +24,7 @@ type Styles = dict[str, dict[str, Any]]  # of lines, by their name in the legend
 
 WIDTH = 7.0  # inches: a paper's line
 PANELS = 3  # side by side
+DASHES = ((0, (1, 2)), (0, (4, 4)), (4, (4, 4)))  # that show through each other
 BLUE, GREY, ORANGE = "#0b5cad", "#7d8590", "#d9730d"
 DOT: dict[str, Any] = {"marker": "o", "ms": 4.5, "lw": 1.3}
 MARKS: Styles = {
@@ -32,6 +34,7 @@ MARKS: Styles = {
     "reported in the paper": {"marker": "D", "ms": 4.5, "lw": 0, "color": ORANGE, "mfc": "none"},
     "significant": DOT | {"color": BLUE},
     "not significant": DOT | {"color": GREY, "mfc": "white"},
+    SECONDARY: DOT | {"color": GREY, "marker": "x", "lw": 0.6},
 }
 MEAN, ALONE, SEED, REPORTED = list(MARKS)[:4]
 
@@ -69,16 +72,19 @@ class Forest:
         place = axes.get_yaxis_transform()
         axes.text(0.5, line, text, transform=place, ha="center", va="center", size=7, color=GREY)
 
-    def finish(self, zero: bool = False) -> Figure:
+    def finish(self, zero: bool = False, solvers: Styles | None = None) -> Figure:
         for axes in self.panels.values() if zero else ():
             axes.axvline(0, color="black", lw=0.6)
-        _legend(self.figure, {mark: MARKS[mark] for mark in MARKS if mark in self.used})
+        _legend(
+            self.figure,
+            {mark: MARKS[mark] for mark in MARKS if mark in self.used} | (solvers or {}),
+        )
         return self.figure
 
 
 @rc_context(STYLE)
 def plot_scores(section: Section) -> Figure:
-    forest = Forest([row.name for row in section.rows], section.splits, section.measure)
+    forest = Forest([row.name for row in section.rows], section.splits, section.metric.measure)
     for line, row in enumerate(section.rows):
         for split, score in row.scores.items():
             if score.estimate and (theirs := paper.counterpart(row, split)) is not None:
@@ -90,10 +96,20 @@ def plot_scores(section: Section) -> Figure:
             else:
                 forest.points(split, line, list(score.by_seed.values()), SEED)
                 forest.interval(split, line, score.estimate, MEAN)
+    solvers: Styles = {}
+    for split, axes in forest.panels.items():
+        for name, value in section.baselines(split).items():
+            style = _style(len(solvers) + 1) | {
+                "marker": "",
+                "lw": 0.9,
+                "ls": DASHES[len(solvers) % 3],
+            }
+            axes.axvline(value, **solvers.setdefault(name, style))
     for axes in list(forest.panels.values())[:1]:
-        top = axes.get_xlim()[1] if section.held_out else min(max(axes.get_xlim()[1], 10), 103)
-        axes.set_xlim(-0.03 * top, top)
-    return forest.finish()
+        low, top = axes.get_xlim()
+        top = min(max(top, 10), 103) if section.metric.is_rate else top
+        axes.set_xlim(-0.03 * top if section.metric.name in KNOWN else low, top)
+    return forest.finish(solvers=solvers)
 
 
 @rc_context(STYLE)
@@ -103,8 +119,8 @@ def plot_gaps(comparisons: Sequence[Comparison]) -> Figure:
     forest = Forest([f"{a.name} − {b.name}" for a, b in pairs], splits, "gap (points)")
     for each in comparisons:
         line = pairs.index((each.a, each.b))
-        if each.gap and not each.untested:
-            forest.interval(each.split, line, each.gap, each.verdict)
+        if each.gap and isfinite(each.gap.low):
+            forest.interval(each.split, line, each.gap, each.untested or each.verdict)
         else:
             forest.say(each.split, line, "no verdict")
     return forest.finish(zero=True)
@@ -199,7 +215,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
         axes.margins(x=0.5 / len(values) if numeric else 1 / len(values))
         axes.grid(axis="y", color="#e6e9ed")
     for axes in list(panels.values())[:: _across(len(panels))]:
-        axes.set_ylabel(section.measure)
+        axes.set_ylabel(section.metric.measure)
     _legend(figure, keys)
     return figure
 

@@ -52,7 +52,11 @@ def _along(rows: Sequence[Row], key: str, others: Sequence[str]) -> Series:
     series = {}
     for (backbone, settings), line in lines.items():
         own = label(dict(settings - frozenset.intersection(*(each for _, each in lines))))
-        series[f"{backbone} ({own})" if own else backbone] = line
+        # A study's name for a condition lists its choices, of which a line's share all but one.
+        names = [row.name.split(", ") if row.planned else [] for row in line.values()]
+        shared = ", ".join(part for part in names[0] if all(part in name for name in names))
+        spelled = f"{backbone} ({own})" if own else backbone
+        series[shared if shared and shared not in series else spelled] = line
     return series
 
 
@@ -72,6 +76,8 @@ def losses(section: Section, results: Results) -> dict[str, list[np.ndarray]]:
         )
         if len(points):
             bins = np.array_split(points, min(len(points), POINTS))
-            curves[names.get(condition, condition.name)].append(np.array([b.mean(0) for b in bins]))
+            curves[names.get(condition.trained, condition.name)].append(
+                np.array([b.mean(0) for b in bins])
+            )
     order = [row.name for row in section.rows]
     return {name: curves[name] for name in [*order, *curves] if name in curves}

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from envs.readers.video import FAULTS, read_video
 from experiments.analysis.checks import Analysis
 from experiments.analysis.conditions import PERCENT
+from experiments.analysis.metrics import KNOWN, SUCCESS
 from experiments.analysis.results import Results
 from experiments.analysis.sections import Section
 from experiments.report import charts, curves
@@ -28,23 +29,21 @@ class NamedFigure(NamedTuple):
 def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]:
     section = analysis.section
     if any(row.estimate(split) for row in section.rows for split in row.scores):
-        yield NamedFigure(
-            "held_out" if section.held_out else "success", "", charts.plot_scores(section)
-        )
+        yield NamedFigure(section.metric.topic, "", charts.plot_scores(section))
     tested = {(each.a, each.b) for each in analysis.comparisons if not each.untested}
     if 0 < len(tested) <= PAIRS:
         shown = [each for each in analysis.comparisons if (each.a, each.b) in tested]
         yield NamedFigure("gaps", "", charts.plot_gaps(shown))
     if section.dropped:
         yield NamedFigure("drop", "", charts.plot_drops(section))
-    if not section.held_out:
+    if section.metric == SUCCESS:
         yield from _heat_maps(section)
+        yield from _typical_episodes(section, results)
     for key, series in curves.sweeps(section).items():
         topic, detail = ("data_efficiency", "") if key == PERCENT else ("ablation", key)
         yield NamedFigure(topic, detail, charts.plot_sweep(section, key, series))
-    if losses := curves.losses(section, results):
+    if section.metric.name in KNOWN and (losses := curves.losses(section, results)):
         yield NamedFigure("loss", "", charts.plot_losses(losses))
-    yield from _typical_episodes(section, results)
 
 
 def _heat_maps(section: Section) -> Iterator[NamedFigure]:

@@ -1,6 +1,5 @@
 """The report's folder. Its files are replaced together, and a user's own are left alone."""
 
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,14 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from experiments.analysis.conditions import listing
+from octap.errors import require
 from octap.formats import read_versioned, write_json
 
 FORMAT_VERSION = 1
 FOLDER = "report"
 MANIFEST = ".files.json"
 OUTDATED = "outdated"
-# What a report from before manifests consists of.
-UNLISTED = r"index\.html|summary\.csv|(success|loss|episodes)\.png|videos/[0-9a-f]{16}\.mp4"
 
 
 @contextmanager
@@ -27,6 +26,7 @@ def replacing(out: Path) -> Iterator[Path]:
         draft.mkdir()
         try:
             yield draft
+            _require_free(_files(draft), out)
             _clear(out / OUTDATED)
             _clear(out)
             _move(_files(draft), draft, out)
@@ -36,9 +36,10 @@ def replacing(out: Path) -> Iterator[Path]:
 
 def set_aside(out: Path) -> bool:
     """Moves a report that no longer matches its records to where nobody takes it for current."""
-    if not (out / "index.html").is_file():
+    if "index.html" not in _own(out):
         return False
     with FileLock(out / ".lock"):
+        _require_free(_own(out), out / OUTDATED)
         _clear(out / OUTDATED)
         _move(_own(out), out, out / OUTDATED)
         _clear(out)
@@ -51,9 +52,17 @@ def _files(folder: Path) -> list[str]:
 
 def _own(folder: Path) -> list[str]:
     if not (folder / MANIFEST).exists():
-        return [name for name in _files(folder) if re.fullmatch(UNLISTED, name)]
+        return []
     listed = set(read_versioned(folder / MANIFEST, FORMAT_VERSION).get("files", ()))
     return [name for name in _files(folder) if name in listed]
+
+
+def _require_free(names: list[str], folder: Path) -> None:
+    theirs = sorted(set(names).intersection(_files(folder)).difference(_own(folder)))
+    require(
+        not theirs,
+        f"{folder} holds {listing(theirs)}, which no report lists as its own; move that away",
+    )
 
 
 def _move(names: Iterable[str], source: Path, target: Path) -> None:
@@ -66,6 +75,8 @@ def _move(names: Iterable[str], source: Path, target: Path) -> None:
 
 
 def _clear(folder: Path) -> None:
+    if not (folder / MANIFEST).exists():
+        return
     for name in (*_own(folder), MANIFEST):
         (folder / name).unlink(missing_ok=True)
     for emptied in (folder / "videos", *[folder] * (folder.name == OUTDATED)):

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from experiments.analysis import scope
 from experiments.analysis.checks import Analysis, analyse
 from experiments.analysis.conditions import plain
+from experiments.analysis.metrics import KNOWN, SUCCESS
 from experiments.analysis.results import Results
 from experiments.analysis.sections import Row, arrange
 from experiments.analysis.videos import Clip
@@ -35,7 +36,7 @@ class Chapter:
     clips: dict[Row, list[Clip]]
 
 
-def report(folder: Path, reference: str | None = None) -> None:
+def report(folder: Path, reference: str | None = None) -> Path:
     require(folder.is_dir(), f"{folder} is not a folder")
     out = folder / output.FOLDER
     try:
@@ -50,10 +51,11 @@ def report(folder: Path, reference: str | None = None) -> None:
         rows = [row for each in sections for row in each.rows if row.planned or not results.study]
         names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.planned}
         require_known("reference", reference, sorted(names))
-    analyses = [analyse(section, results.study, reference) for section in sections]
+    analyses = [analyse(section, results, reference) for section in sections]
     with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:
         write_sheets(analyses, draft)
-        chapters = [_chapter(each, results, draft, len(analyses) > 1) for each in analyses]
+        several = len({section.benchmark for section in sections}) > 1
+        chapters = [_chapter(each, results, draft, several) for each in analyses]
         _write_pages(chapters, results, draft)
     if unevaluated := results.unevaluated():
         say(f"Not evaluated yet, so not in the scores: {'; '.join(unevaluated)}")
@@ -63,18 +65,21 @@ def report(folder: Path, reference: str | None = None) -> None:
     if warnings[SAID:]:
         say(f"The page has {len(warnings) - SAID} more warnings.")
     say(f"The report is at {out / 'index.html'}")
+    return out
 
 
 def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -> Chapter:
     """Writes a section's tables, figures and videos."""
     section, made, drawn = analysis.section, tables(analysis), defaultdict(list)
-    benchmark = section.benchmark if several else ""
+    named = [section.benchmark] * several + [section.metric.name] * (
+        section.metric.name not in KNOWN
+    )
     for topic, table in made.items():
-        stem = _free_stem(draft, "tex", topic, benchmark)
+        stem = _free_stem(draft, "tex", topic, *named)
         (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
     caveat = scope.caveat(section.rows)
     for topic, detail, figure in named_figures(analysis, results):
-        drawn[topic].append(stem := _free_stem(draft, "png", topic, benchmark, detail))
+        drawn[topic].append(stem := _free_stem(draft, "png", topic, *named, detail))
         figures.save(figure, draft, stem, caveat)
     clips = {
         row: [
@@ -84,6 +89,7 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
             for clip in results.videos.clips(row.condition, split, success)
         ]
         for row in section.rows
+        if section.metric == SUCCESS
     }
     for clip in (clip for each in clips.values() for clip in each):
         clip.copy(draft)

@@ -5,57 +5,84 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from pathlib import Path
 
-from experiments.analysis import paper
+from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
+from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
+from experiments.analysis.sections import Row
 from experiments.analysis.statistics import Estimate
+from experiments.runtime.files import safe_name
 
+SCORE = "benchmark,backbone,variant,split"
+MARKS, PAIR_MARKS = "name,scope", "a_name,b_name,scope"  # so that a line says what it is, alone
 COLUMNS = {
-    "summary": "benchmark,backbone,variant,split,seeds,episodes,success,ci_low,ci_high",
-    "comparisons": "benchmark,split,a,b,difference,ci_low,ci_high,p_value,p_holm",
-    "verdicts": "benchmark,split,a,b,verdict,also_differ_in",
-    "seeds": "benchmark,backbone,variant,split,name,seed,value",
-    "tasks": "benchmark,backbone,variant,split,task,success",
-    "drop": "benchmark,backbone,variant,split,drop,ci_low,ci_high",
-    "held_out": "benchmark,backbone,variant,split,seeds,episodes,error_percent,ci_low,ci_high",
+    "summary": f"{SCORE},seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
+    "comparisons": f"benchmark,split,a,b,difference,ci_low,ci_high,p_value,p_holm,{PAIR_MARKS}",
+    "verdicts": f"benchmark,split,a,b,verdict,also_differ_in,{PAIR_MARKS}",
+    "seeds": f"{SCORE},name,seed,value,scope",
+    "tasks": f"{SCORE},task,METRIC,{MARKS}",
+    "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
+    "failures": f"{SCORE},reason,percent,{MARKS}",
+    "baselines": "benchmark,split,solver,success",
     "reported": ",".join(paper.Reported._fields),
 }
 VERDICTS = {"significant": "real", "not significant": "within noise"}  # as the file spells them
-ALWAYS = ("summary", "comparisons")
 
 
 def write_sheets(analyses: Sequence[Analysis], folder: Path) -> None:
-    sheets: dict[str, list[Sequence[object]]] = {name: [] for name in ALWAYS}
+    def header(kind: str, metric: Metric) -> list[Sequence[object]]:
+        return [_inert(*(metric.name if c == "METRIC" else c for c in COLUMNS[kind].split(",")))]
+
+    sheets = {kind: header(kind, SUCCESS) for kind in ("summary", "comparisons")}
     for analysis in analyses:
-        for name, line in _lines(analysis):
-            sheets.setdefault(name, []).append(line)
+        metric = analysis.section.metric
+        for kind, line in _lines(analysis):
+            name = "held_out" if (kind, metric) == ("summary", HELD_OUT_ERROR) else kind
+            name += "" if metric.name in KNOWN else f"-{safe_name(metric.name)}"
+            sheets.setdefault(name, header(kind, metric)).append(line)
     for name, lines in sheets.items():
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([COLUMNS[name].split(","), *lines])
+            csv.writer(file).writerows(lines)
 
 
 def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
     section = analysis.section
     for row in section.rows:
         for split in (split for split in section.splits if split in row.scores):
-            score, names = row.scores[split], _inert(*row.condition, split)
+            score, own = row.scores[split], row.condition
+            names = _inert(own.benchmark, own.backbone, own.variant, split)
+            marks = _inert(row.name, _scope(split, row))
             yield (
-                "held_out" if section.held_out else "summary",
-                [*names, len(score.seeds), score.episodes, *_numbers(score.estimate)],
+                "summary",
+                [*names, len(score.seeds), score.episodes, *_numbers(score.estimate), *marks],
             )
             for seed, value in score.by_seed.items():
-                yield "seeds", [*names, *_inert(row.name), seed, f"{value:.4f}"]
-            for task, value in () if section.held_out else score.parts.items():
-                yield "tasks", [*names, *_inert(task), f"{value:.2f}"]
+                yield "seeds", [*names, marks[0], seed, f"{value:.4f}", marks[1]]
+            for task, value in () if section.metric == HELD_OUT_ERROR else score.parts.items():
+                yield "tasks", [*names, *_inert(task), f"{value:.2f}", *marks]
+            for reason, value in score.failures.items() if section.metric == SUCCESS else ():
+                yield "failures", [*names, *_inert(reason), f"{value:.2f}", *marks]
             if drop := row.drop(split):
-                yield "drop", [*names, *_numbers(drop)]
+                yield "drop", [*names, *_numbers(drop), *marks]
     for each in analysis.comparisons:
         names = _inert(section.benchmark, each.split, each.a.condition.name, each.b.condition.name)
+        marks = _inert(each.a.name, each.b.name, _scope(each.split, each.a, each.b))
         p_values = ("" if p is None else f"{p:.6g}" for p in (each.p_value, each.p_holm))
-        yield "comparisons", [*names, *_numbers(each.gap), *p_values]
+        yield "comparisons", [*names, *_numbers(each.gap), *p_values, *marks]
         unlike = "; ".join(analysis.unlike.get((each.a, each.b), ()))
-        yield "verdicts", [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike)]
+        yield (
+            "verdicts",
+            [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike), *marks],
+        )
+    for split in section.splits:
+        for solver, value in section.baselines(split).items():
+            yield "baselines", [*_inert(section.benchmark, split, solver), f"{value:.2f}"]
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
+
+
+def _scope(split: str, *rows: Row) -> str:
+    scored = (row for row in rows if row.estimate(split))
+    return "; ".join(dict.fromkeys(text for row in scored for text in scope.departures(row, split)))
 
 
 def _numbers(estimate: Estimate | None) -> list[str]:

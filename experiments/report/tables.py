@@ -8,9 +8,10 @@ from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import OTHER_EPISODES, Comparison
 from experiments.analysis.conditions import IN_DISTRIBUTION, split_order
+from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
-from experiments.analysis.statistics import Estimate
+from experiments.analysis.statistics import Estimate, missed_rate
 
 ALONE, UNLIKE, DIGITISED = "*", "†", "‡"
 
@@ -34,9 +35,10 @@ def tables(analysis: Analysis) -> dict[str, Table]:
     """By the stem of their file's name."""
     section = analysis.section
     made = {
-        "held_out" if section.held_out else "success": _scores(section),
+        section.metric.topic: _scores(section),
         "gaps": _gaps(analysis),
         "drop": _drops(section),
+        "failures": _failures(section),
         "dimensions": _dimensions(section),
         "reported": _reported(section),
     }
@@ -55,13 +57,11 @@ def _numbers(estimate: Estimate, sign: str = "") -> tuple[str, str]:
 
 
 def _scores(section: Section) -> Table:
-    caption = f"Success on {section.benchmark} in percent: the mean over tasks, then over seeds,"
-    if section.held_out:
-        caption = (
-            f"Error on held-out episodes of {section.benchmark}, in percent of that of always "
-            "answering with the training mean. Lower is better. The mean over seeds,"
-        )
-    caption += " with its 95% interval."
+    metric = section.metric
+    caption = (
+        f"{metric.title[:1].upper()}{metric.title[1:]} on {section.benchmark}"
+        f"{' in percent' * (metric.unit == '%')}: {metric.explained}, with its 95% interval."
+    )
     rows = [
         (row.name, [Cell(_seeds(row)), *(_score(row, split) for split in section.splits)])
         for row in section.rows
@@ -73,6 +73,12 @@ def _scores(section: Section) -> Table:
         )
     if any(cell.note.startswith("reported") for cell in cells):
         caption += f" Reported: not measured here, but taken from {paper.CITATION}."
+    baselines = [section.baselines(split) for split in section.splits]
+    for solver in (solvers := dict.fromkeys(name for each in baselines for name in each)):
+        values = (f"{each[solver]:.1f}" if solver in each else "–" for each in baselines)
+        rows.append((f"({solver})", [Cell(), *map(Cell, values)]))
+    if solvers:
+        caption += " In brackets: a solver with perfect control that knows nothing, or only that."
     return Table(_about(caption, section.rows), ["", "seeds", *section.splits], rows)
 
 
@@ -118,12 +124,16 @@ def _gaps(analysis: Analysis) -> Table:
         )
         for (a, b), found in pairs.items()
     ]
+    section, tested = analysis.section, [each for each in analysis.comparisons if not each.untested]
     caption = (
-        f"Gaps in {'held-out error' if analysis.section.held_out else 'success'} on "
-        f"{analysis.section.benchmark}, in points, by Welch's test on the seeds' means. Each 95% "
-        "interval is for its gap alone; p is corrected by Holm's method within each split, and a "
-        "gap is significant where p < 0.05."
+        f"Gaps in {section.metric.title} on {section.benchmark}, in points, by Welch's test on the "
+        "seeds' means, with floors under their variances. Each 95% interval is for its gap alone; "
+        "p is corrected by Holm's method across splits, and a gap is significant where p < 0.05."
     )
+    if tested:
+        seeds = min(len(row.scores[c.split].seeds) for c in tested for row in (c.a, c.b))
+        missed = missed_rate(seeds)
+        caption += f" {seeds} seeds can miss a failure that strikes up to {missed:.0f}% of runs."
     if analysis.unlike:
         keys = dict.fromkeys(key for each in analysis.unlike.values() for key in each)
         caption += f" {UNLIKE} These runs differ in more than is compared: {', '.join(keys)}."
@@ -134,7 +144,7 @@ def _gaps(analysis: Analysis) -> Table:
 def _gap(comparison: Comparison) -> Cell:
     value, interval = _numbers(comparison.gap, "+") if comparison.gap else ("–", "")
     if comparison.p_holm is None:
-        return Cell(value, note=comparison.verdict)
+        return Cell(value, interval, comparison.verdict)
     # Three decimals would show 0.0496 as the level itself.
     digits = 4 if abs(comparison.p_holm - 0.05) < 0.001 else 3
     p = "p < 0.001" if comparison.p_holm < 0.001 else f"p = {comparison.p_holm:.{digits}f}"
@@ -167,12 +177,28 @@ def _drops(section: Section) -> Table:
     return Table(_about(caption, shown), ["", *splits], rows)
 
 
+def _failures(section: Section) -> Table:
+    scores = {
+        f"{row.name}, {split}": row.scores[split].failures
+        for row in section.rows
+        for split in section.splits
+        if section.metric == SUCCESS and split in row.scores and row.scores[split].failures
+    }
+    reasons = sorted({reason for each in scores.values() for reason in each}, reverse=True)
+    rows = [(name, [Cell(f"{own.get(r, 0):.1f}") for r in reasons]) for name, own in scores.items()]
+    caption = (
+        "Why episodes failed, in percent of all. Taking the wrong thing is a fault of grounding, "
+        "and a missed grasp or a drop one of control."
+    )
+    return Table(_about(caption, section.rows), ["", *reasons], rows)
+
+
 def _dimensions(section: Section) -> Table:
     scores = {
         row.name: score.parts
         for row in section.rows
         for score in row.scores.values()
-        if section.held_out and score.parts
+        if section.metric == HELD_OUT_ERROR and score.parts
     }
     names = dict.fromkeys(name for parts in scores.values() for name in parts)
     rows = [

@@ -1,10 +1,12 @@
 """Episode records: the lines of `episodes.jsonl`."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from envs.benchmark import STOCK_PLANNER
+from experiments.runs.upgrade import held_out_record
 from experiments.runtime.files import find_files
 from octap.errors import OctapError
 from octap.formats import stream_lines
@@ -20,22 +22,21 @@ PLANNERS = ("data.planner", "eval.planner")
 
 type Record = dict[str, Any]
 
-# These are enough for a report, so that results from elsewhere can join.
-REQUIRED: dict[str, tuple[type, ...]] = {
-    "benchmark": (str,),
-    "backbone": (str,),
-    "variant": (str,),
-    "seed": (int,),
-    "split": (str,),
-    "task": (str,),
-    "episode": (int,),
-    "success": (bool, int),
+# With `success` or `metrics`, these are enough for a report, so results from elsewhere can join.
+REQUIRED: dict[str, type] = {
+    "benchmark": str,
+    "backbone": str,
+    "variant": str,
+    "seed": int,
+    "split": str,
+    "task": str,
+    "episode": int,
 }
 
 
 def find_records(folder: Path) -> list[Path]:
-    """A LeRobot dataset has a file of the same name, beside its `info.json`."""
-    found = find_files(folder, RECORDS)
+    """A LeRobot dataset has an `episodes.jsonl` too, beside its `info.json`."""
+    found = find_files(folder, RECORDS) + find_files(folder, HELD_OUT)
     return [f for f in found if not (f.parent.name == "meta" and (f.parent / "info.json").exists())]
 
 
@@ -45,7 +46,8 @@ def read_records(path: Path) -> list[Record]:
 
 def stream_records(path: Path) -> Iterator[Record]:
     """One at a time, since a million would take gigabytes. A cut-off last line is left out."""
-    for number, record in enumerate(stream_lines(path), 1):
+    stored = [held_out_record(path)] if path.name == HELD_OUT else stream_lines(path)
+    for number, record in enumerate(stored, 1):
         if problem := _problem(record):
             raise OctapError(f"{path}, record {number} {problem}")
         yield record
@@ -60,13 +62,31 @@ def _problem(record: Any) -> str | None:
         return "was written by a newer Octap; upgrade to open it"
     if (error := record.get("error")) != error:
         return "has NaN as its 'error'; write null where there was none"
-    for key, kinds in REQUIRED.items():
-        if not isinstance(record.get(key), kinds) and not (
-            key == "success" and record.get("error")
-        ):
-            return f"needs '{key}', of type {kinds[0].__name__}"
-    if not record.get("error") and record["success"] not in (0, 1):
+    for key, kind in REQUIRED.items():
+        if not isinstance(record.get(key), kind):
+            return f"needs '{key}', of type {kind.__name__}"
+    for key in ("metrics", "settings", "baselines"):
+        if not isinstance(values := record.get(key) or {}, dict):
+            return f"needs '{key}' to be an object"
+        if key != "settings" and not all(isinstance(v, int | float) for v in values.values()):
+            return f"needs each of its '{key}' to be a number"
+    success = record.get("success")
+    needed = not error and (success is not None or not record.get("metrics"))
+    if needed and not (isinstance(success, int) and success in (0, 1)):
         return "needs 'success' to be true or false"
-    if not isinstance(record.get("planned") or 0, int):
-        return "needs 'planned' to be a number of episodes"
+    for key in ("planned", "revision"):
+        if not isinstance(record.get(key) or 0, int):
+            return f"needs '{key}' to be a whole number"
     return None
+
+
+def is_cut(path: Path) -> bool:
+    """Whether it is empty or ends within a record, so that results may be lost."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16))
+        last = file.read().rstrip().rpartition(b"\n")[2]
+    try:
+        json.loads(last)
+    except ValueError:
+        return True
+    return False

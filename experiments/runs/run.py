@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from envs.benchmark import Provenance
 from experiments.config.commands import TrainCommand
-from experiments.config.settings import require_same, result_settings
+from experiments.config.settings import completed, require_same, result_settings
+from experiments.runs.upgrade import parse_variant
 from experiments.runtime.digests import digest, digest_file, digest_saved
 from experiments.runtime.files import find_files
 from octap.errors import naming, require
@@ -60,6 +61,10 @@ class Run:
     data_root: str | None = None  # where the dataset was
     # With the order of the dataset's columns, which no digest covers.
     embodiment: dict[str, Any] = field(default_factory=dict)
+    changes: dict[str, str] = field(default_factory=dict)  # what its variant spells out
+
+    def __post_init__(self) -> None:
+        self.changes = self.changes or dict(parse_variant(self.variant))
 
     @property
     def has_own_files(self) -> bool:
@@ -71,8 +76,8 @@ class Run:
         return Provenance(self.tasks, self.randomised)
 
     def section(self, name: str) -> dict[str, Any]:
-        own = (key for key in self.settings if key.startswith(f"{name}."))
-        return {key.partition(".")[2]: self.settings[key] for key in own}
+        own = (pair for pair in completed(self.settings).items() if pair[0].startswith(f"{name}."))
+        return {key.partition(".")[2]: value for key, value in own}
 
     @property
     def training(self) -> str:

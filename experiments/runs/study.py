@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
+from os.path import abspath
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from octap.formats import read_versioned, write_json
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
+EVERY = "*"  # in place of a split
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Study:
     varies: list[str]
     conditions: list[PlannedCondition]
     pairs: list[tuple[str, str]] | None  # a condition and its reference; None for all pairs
+    primary: list[tuple[str, str, str]] | None = None  # pairs on a split; None if all are
+
+    def tested(self) -> list[tuple[str, str, str]]:
+        """The pairs that get a verdict, each on a split."""
+        return [(a, b, EVERY) for a, b in self.compared()] if self.primary is None else self.primary
 
     def compared(self) -> list[tuple[str, str]]:
         every = [
@@ -46,17 +53,22 @@ def read_study(folder: Path) -> Study | None:
     # Other programs write files of that name too.
     files = [file for file in find_files(folder, STUDY_FILE) if b'"arms"' in file.read_bytes()]
     varies, conditions, pairs = set(), [], []
+    primary: list[tuple[str, str, str]] = []
     for file in files:
         study, place = read_file(file), file.parent.relative_to(folder).as_posix()
         varies.update(study.varies)
         pairs += [(f"{place}: {a}", f"{place}: {b}") for a, b in study.compared()]
+        primary += [(f"{place}: {a}", f"{place}: {b}", s) for a, b, s in study.tested()]
         conditions += [
             replace(
                 each, name=f"{place}: {each.name}", runs=[f"{place}/{run}" for run in each.runs]
             )
             for each in study.conditions
         ]
-    return Study(folder.resolve().name, sorted(varies), conditions, pairs) if files else None
+    chosen = None if all(split == EVERY for *_, split in primary) else primary
+    return (
+        Study(folder.resolve().name, sorted(varies), conditions, pairs, chosen) if files else None
+    )
 
 
 def read_file(path: Path) -> Study:
@@ -81,10 +93,22 @@ def read_file(path: Path) -> Study:
                 a != b and a in benchmarks and benchmarks[a] == benchmarks.get(b),
                 f"'{a}' and '{b}' are not two conditions on one benchmark",
             )
-        return Study(str(stored["name"]), list(map(str, stored["varies"])), conditions, pairs)
+        primary = stored.get("primary") and [(a, b, split) for a, b, split in stored["primary"]]
+        varies = list(map(str, stored["varies"]))
+        return Study(str(stored["name"]), varies, conditions, pairs, primary)
 
 
 def write_study(path: Path, study: Study) -> None:
     stored = asdict(study)
     stored["arms"] = stored.pop("conditions")
     write_json(path, {"format_version": FORMAT_VERSION, **stored})
+
+
+def planned_for(run: Path) -> PlannedCondition | None:
+    """The condition of the study that this run is in, if it is in one."""
+    run = Path(abspath(run))  # noqa: PTH100 - without following links
+    for folder in run.parents[2:3]:
+        if (path := folder / STUDY_FILE).is_file() and b'"arms"' in path.read_bytes():
+            name = run.relative_to(folder).as_posix()
+            return next((each for each in read_file(path).conditions if name in each.runs), None)
+    return None

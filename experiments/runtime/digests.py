@@ -1,6 +1,5 @@
-"""Digests of values, files and code."""
+"""Digests of values and files."""
 
-import inspect
 import json
 from codecs import BOM_UTF8
 from collections.abc import Iterable
@@ -11,6 +10,9 @@ from typing import Any
 
 from xxhash import xxh3_128
 
+# In the key of every cache entry. Raise it when an entry's layout changes, or its contents do in a
+# way that recomputing one sample might not show.
+CACHE_VERSION = 1
 ENDINGS = {".json": b"", ".jsonl": b"\n"}
 
 
@@ -36,11 +38,6 @@ def digest_saved(path: Path, ending: bytes | None = None) -> str:
 def digest_files(paths: Iterable[Path]) -> str:
     """Of the files' contents, wherever they lie."""
     return digest([digest_file(path) for path in paths])
-
-
-def digest_code(*things: Any) -> str:
-    """Of the source files of these modules, classes and functions."""
-    return digest_files(Path(inspect.getfile(thing)) for thing in things)
 
 
 def versions(*libraries: str) -> dict[str, str]:

@@ -37,6 +37,12 @@ class Ranks:
         """Only the first writes to the run's folder."""
         return self.number == 0
 
+    @property
+    def on_several_nodes(self) -> bool:
+        nodes = os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_JOB_NUM_NODES", "1")
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", self.count))
+        return self.count > 1 and (int(nodes) > 1 or local < self.count or self.local < self.number)
+
     def device(self, name: str) -> torch.device:
         device = pick_device(name)
         if device.type == "cuda" and self.count > 1:

@@ -83,6 +83,7 @@ def _handling(
     numbers: Sequence[int], handler: Callable[[int, FrameType | None], None]
 ) -> Iterator[None]:
     with ExitStack() as stack:
-        for number in numbers:
+        # Only the main thread may handle signals.
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, handler))
         yield

@@ -29,6 +29,9 @@ class Audit:
             self._require_unchanged(condition, earlier, run.folder)
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
+        from experiments.runs.integrity import require_unchanged
+
+        require_unchanged(run.folder / "policy", earlier)
         scored = Evaluation(
             replace(condition.evaluate.config, run=folder), condition.evaluate.changes
         )

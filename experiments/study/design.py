@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
@@ -32,13 +34,27 @@ class StudyCondition:
     choices: tuple[Choice, ...]  # of benchmark, backbone, percentage and ablation
     folder: Path
     benchmark: Benchmark
-    collect: Job | None
-    train: Job
-    evaluate: Job
+    collect: Job[Any] | None
+    train: Job[Any]
+    evaluate: Job[Any]
 
     @property
     def settings(self) -> Settings:
         return {key: value for choice in self.choices for key, value in choice.settings.items()}
+
+    @property
+    def tasks(self) -> dict[str, list[str]]:
+        """Of each split that it will be tested on."""
+        if not isinstance(benchmark := self.benchmark, SimulatedBenchmark):
+            return {}
+        return plan_tasks(benchmark, self.evaluate.config.eval, self.trained_on)
+
+    @cached_property
+    def trained_on(self) -> Provenance:
+        assert isinstance(self.benchmark, SimulatedBenchmark)
+        if self.has_data and not self.collect:
+            return self.benchmark.training_data(self.root).provenance
+        return expected_data(self.benchmark, self.collect)
 
     @property
     def has_data(self) -> bool:
@@ -66,10 +82,11 @@ class StudyRun:
 class Design:
     """`arguments` are settings for all its runs, and override the file's."""
 
-    def __init__(
-        self, command: StudyCommand, arguments: Sequence[str], config_dir: Path | None
-    ) -> None:
-        self.options = {name: Options(name, config_dir) for name in ("collect", "train", "eval")}
+    def __init__(self, job: Job[Any], arguments: Sequence[str]) -> None:
+        self.command = command = job.config
+        self.options = {
+            name: Options(name, job.config_dir) for name in ("collect", "train", "eval")
+        }
         lists = {key: getattr(command, key) for key in ("backbones", "seeds", "reference")}
         self.files = self.options["train"].files
         path = find_study(command.study, self.files)
@@ -85,7 +102,7 @@ class Design:
         require(count <= MOST_RUNS, f"that is {count:,} runs, and a study may have {MOST_RUNS:,}")
         require(max(self.file.seeds) < 2**32, "a seed must be from 0 to 4294967295")
         splits = {s: None for kind in BENCHMARKS.values() for s in getattr(kind, "splits", ())}
-        for split in self.file.splits:
+        for split in (*self.file.splits, *self.file.primary):
             require_known("split", split, splits)
         self.conditions = [self._condition(choices) for choices in product(*self.axes)]
         self._check_conditions()
@@ -145,7 +162,9 @@ class Design:
             name, choices, home / ",".join(named), benchmark, collect, train, evaluate
         )
 
-    def _evaluation(self, benchmark: Benchmark, settings: Settings, collect: Job | None) -> Job:
+    def _evaluation(
+        self, benchmark: Benchmark, settings: Settings, collect: Job[Any] | None
+    ) -> Job[Any]:
         if not isinstance(benchmark, SimulatedBenchmark):
             return self._job("eval", settings | {"run": "-"})
         if self.file.splits:
@@ -153,11 +172,15 @@ class Design:
             require(own, f"`splits` names none of {', '.join(benchmark.splits)}")
             settings = {"eval.splits": ",".join(own)} | settings
         job = self._job("eval", settings | {"run": "-"})
+        require(
+            self.launcher.nodes == 1 or job.config.eval.seeds_dir or not benchmark.searches_seeds,
+            "nodes must have the same scenes; give them one eval.seeds_dir=FOLDER on a shared disk",
+        )
         if collect or not isinstance(benchmark, Tabletop):
             plan_tasks(benchmark, job.config.eval, expected_data(benchmark, collect))
         return job
 
-    def _job(self, command: str, settings: Settings) -> Job:
+    def _job(self, command: str, settings: Settings) -> Job[Any]:
         options = self.options[command]
         own = [
             f"{key}={value}"
@@ -194,6 +217,23 @@ class Design:
                     twin is condition, f"'{twin.name}' and '{condition.name}' would have {what}"
                 )
 
+    def primary(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str, str]] | None:
+        """Those of these pairs that the file names, each on a split."""
+        conditions, found = {each.name: each for each in self.conditions}, []
+        names = {n: {each.name, *(c.name for c in each.choices)} for n, each in conditions.items()}
+        for split, wanted in self.file.primary.items():
+            for name in wanted:
+                require_known("name in `primary`", name, set().union(*names.values()))
+            own = [
+                (a, b, split)
+                for a, b in pairs
+                if split in conditions[a].tasks
+                if not wanted or (names[a] ^ names[b]) & {*wanted}
+            ]
+            require(own, f"`primary` names no comparison that the study makes on {split}")
+            found += own
+        return found or None
+
     def _pairs(self) -> list[tuple[str, str]] | None:
         """Each condition, with the one that differs from it only in the reference's choices."""
         if not self.file.reference:
@@ -218,7 +258,7 @@ class Design:
         return [(a.name, b.name) for a, b in pairs if a is not b]
 
 
-def expected_data(benchmark: SimulatedBenchmark, collect: Job | None) -> Provenance:
+def expected_data(benchmark: SimulatedBenchmark, collect: Job[Any] | None) -> Provenance:
     """What a run will have trained on, if its dataset is whole."""
     if collect is None:
         return benchmark.published()

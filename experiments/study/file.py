@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import yaml
 
 from experiments.config.arguments import FREE_FORM
-from experiments.config.groups import GroupFiles
+from experiments.config.groups import GroupFiles, read_yaml
 from octap.errors import naming, require, require_known
-from octap.formats import NOT_UTF_8
 
 KEYS = (
     "backbones", "seeds", "benchmarks", "splits", "percents", "scale_updates", "ablations",
-    "reference", "settings",
+    "reference", "primary", "settings",
 )  # fmt: skip
 
 type Settings = dict[str, str]
@@ -37,6 +36,7 @@ class StudyFile:
     seeds: list[int]
     splits: list[str]
     reference: list[str]
+    primary: dict[str, list[str]]  # by split, the names whose gaps are tested there; none for all
     scale_updates: bool
     settings: Settings
 
@@ -58,12 +58,8 @@ def find_study(name: str, files: GroupFiles) -> Path:
 
 def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
     """`overrides` replace the file's lists. A backbone that the file defines keeps its meaning."""
-    with naming(str(path), (yaml.YAMLError,)):
-        try:
-            content = yaml.load(path.read_bytes(), _Loader)
-        except yaml.reader.ReaderError as error:
-            require(not isinstance(error.__context__, UnicodeError), f"it is {NOT_UTF_8}")
-            raise
+    content = read_yaml(path, _Loader)
+    with naming(str(path)):
         require(isinstance(content, dict), f"a study is a mapping with some of {', '.join(KEYS)}")
         for key in content:
             require_known("key", key, KEYS)
@@ -89,6 +85,7 @@ def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
             seeds=seeds,
             splits=_names(content, "splits"),
             reference=_names(content, "reference"),
+            primary=_primary(content),
             scale_updates=scaled == "true",
             settings=_settings(content.get("settings") or {}),
         )
@@ -107,6 +104,11 @@ def _names(content: dict[str, Any], key: str) -> list[str]:
     names = _listed(content, key)
     require(all(isinstance(name, str) for name in names), f"'{key}' must be a plain list")
     return _distinct(names, key)
+
+
+def _primary(content: dict[str, Any]) -> dict[str, list[str]]:
+    entries = [e if isinstance(e, dict) else {str(e): []} for e in _listed(content, "primary")]
+    return {split: _names(entry, split) for entry in entries for split in entry}
 
 
 def _numbers(content: dict[str, Any], key: str) -> list[int]:

@@ -6,8 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from experiments.config.settings import flatten, result_settings
 from experiments.runs import study as stored
+from experiments.runs.records import find_records
 from experiments.runs.run import RUN_FILE
 from experiments.study.design import Design
+from octap.errors import require
 
 
 def write_manifest(design: Design) -> None:
@@ -43,7 +45,8 @@ def describe(design: Design) -> stored.Study:
                 condition.name, condition.benchmark.name, settings, splits, runs, evaluation
             )
         )
-    return stored.Study(design.file.name, sorted(varies), conditions, design.pairs)
+    study = stored.Study(design.file.name, sorted(varies), conditions, design.pairs)
+    return replace(study, primary=design.primary(study.compared()))
 
 
 def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Study:
@@ -73,4 +76,15 @@ def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Stu
     earlier = [(names[a], names[b]) for a, b in old.compared() if a in names and b in names]
     pairs = None if new.pairs is None else new.pairs + [p for p in earlier if kept & set(p)]
     varies = sorted({*new.varies, *(old.varies if kept else ())})
-    return stored.Study(new.name, varies, list(conditions.values()), pairs)
+    study = stored.Study(new.name, varies, list(conditions.values()), pairs)
+    if new.primary is None and old.primary is None:
+        return study
+    tested = [(names[a], names[b], s) for a, b, s in old.tested() if a in names and b in names]
+    # With results in sight, a choice among the comparisons would find gaps that are not there.
+    dropped = [t for t in tested if not kept & {*t[:2]} and t not in new.tested()]
+    added = [t for t in new.tested() if {*t[:2]} <= {*names.values()} and t not in tested]
+    require(
+        not (dropped or added) or not find_records(out),
+        f"{out} already has results, so its primary comparisons cannot change",
+    )
+    return replace(study, primary=new.tested() + [t for t in tested if kept & {*t[:2]}])

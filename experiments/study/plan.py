@@ -4,17 +4,18 @@ import gc
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from math import sqrt
 
 import torch
 
 from backbones import hub
 from backbones.registry import outline
-from envs.benchmark import Benchmark, SimulatedBenchmark
+from envs.benchmark import SimulatedBenchmark
 from experiments.analysis.statistics import detectable_gap
 from experiments.config.commands import PlanCommand
-from experiments.evaluation.episodes import plan_tasks
+from experiments.runs.study import EVERY
 from experiments.study.audit import Audit
-from experiments.study.design import Design, StudyCondition, StudyRun, expected_data
+from experiments.study.design import Design, StudyCondition, StudyRun
 from experiments.study.manifest import describe
 from experiments.study.memory import assumed, memory_columns
 from experiments.study.trial import Cost, trial
@@ -22,28 +23,33 @@ from experiments.training.checkpoints import newest_position
 from experiments.training.memory.footprint import GB
 from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, naming
-from policy.heads.flow import Head
+from policy.heads.flow import FlowHead
 
 USUAL_WIDTH = 32  # of a state and an action, which hardly change the head's size
 # Weights and two moments, twice: the old checkpoint goes only once the new one is whole.
 CHECKPOINTS = 6
 
 
-def plan(design: Design, command: PlanCommand) -> None:
+def plan(design: Design) -> None:
+    command: PlanCommand = design.command
     costs = {condition.name: _cost(design, condition, command) for condition in design.conditions}
     hardware = assumed(design, command)
     memory = {
         condition.name: memory_columns(condition, hardware) for condition in design.conditions
     }
     audit, seeds = Audit(), len(design.file.seeds)
-    # Those of a benchmark are corrected for together, in each of its splits.
-    places = {condition.name: condition.benchmark for condition in design.conditions}
-    comparisons = Counter(places[a].name for a, _ in describe(design).compared())
-    gaps = {each.name: _gap(each, seeds, comparisons[each.name]) for each in places.values()}
+    comparisons, study = Counter[str](), describe(design)
+    named = {condition.name: condition for condition in design.conditions}
+    for a, _, split in study.tested():  # those of a benchmark are corrected for together
+        comparisons[named[a].benchmark.name] += len(named[a].tasks) if split == EVERY else 1
+    gaps = {
+        name: _gap(each, seeds, comparisons[each.benchmark.name], command.run_sd)
+        for name, each in named.items()
+    }
     rows: list[Row] = [
         _row(design, audit, run, costs[run.condition.name])
         | memory[run.condition.name]
-        | {"detectable_gap_sds": gaps[run.condition.benchmark.name]}
+        | gaps[run.condition.name]
         for run in design.runs
     ]
     print_table(rows, command.format)
@@ -62,14 +68,16 @@ def plan(design: Design, command: PlanCommand) -> None:
             say(f"{what}: add trial=true to time it here, or give {option}.")
         else:
             say(f"{what}: {sum(hours):,.1f} hours left, on one device.")
-    for name, gap in gaps.items():
+    for name, gap in {
+        named[n].benchmark.name: g["detectable_gap"] for n, g in gaps.items()
+    }.items():
         if gap is None:
             say(f"{name}: a verdict takes a simulator, two conditions and two seeds.")
         else:
             say(
-                f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a "
-                f"gap of {gap:.1f} run SDs is found 4 times in 5. That is "
-                f"{gap * command.run_sd:.1f} points if runs vary by {command.run_sd:g} (run_sd=)."
+                f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a gap of {gap:.1f} "
+                f"points is found 4 times in 5, if runs vary by {command.run_sd:g} (run_sd=) "
+                "besides their episodes' noise."
             )
 
 
@@ -94,14 +102,14 @@ def _from_card(design: Design, condition: StudyCondition) -> Cost:
     if (found := outline(backbone, design.files.card(backbone.name))) is None:
         return Cost()
     with torch.device("meta"):
-        built = Head(head, backbone.taps, found.width, USUAL_WIDTH, USUAL_WIDTH)
+        built = FlowHead(head, backbone.taps, found.width, USUAL_WIDTH, USUAL_WIDTH)
     own, whole = (sum(weight.numel() for weight in m.parameters()) for m in (built, found.model))
     stored = backbone.mode == "finetune" or backbone.train_vision or backbone.init == "random"
     return Cost(policy=4 * (own + whole * stored))
 
 
 def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
-    config, episodes = run.condition.train.config, count_episodes(run.condition)
+    config, episodes = run.condition.train.config, sum(count_episodes(run.condition))
     try:
         steps = len(audit.steps(run))
         done = newest_position(run.folder).update if steps == 2 else config.train.updates
@@ -124,22 +132,23 @@ def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
     }
 
 
-def count_episodes(condition: StudyCondition) -> int:
+def count_episodes(condition: StudyCondition) -> list[int]:
+    """Of each split."""
     if not isinstance(benchmark := condition.benchmark, SimulatedBenchmark):
-        return 0
-    config, trained = condition.evaluate.config.eval, expected_data(benchmark, condition.collect)
-    if condition.has_data and not condition.collect:
-        trained = benchmark.training_data(condition.root).provenance
-    tasks = plan_tasks(benchmark, config, trained)
-    scenes = sum(
-        len(names) * benchmark.scene_kinds(split, trained) for split, names in tasks.items()
-    )
-    return int(scenes * (config.episodes or benchmark.episodes))
+        return []
+    each = condition.evaluate.config.eval.episodes or benchmark.episodes
+    return [
+        each * len(tasks) * benchmark.scene_kinds(split, condition.trained_on)
+        for split, tasks in condition.tasks.items()
+    ]
 
 
-def _gap(benchmark: Benchmark, seeds: int, comparisons: int) -> float | None:
-    possible = seeds > 1 and comparisons and isinstance(benchmark, SimulatedBenchmark)
-    return detectable_gap(seeds, comparisons) if possible else None
+def _gap(condition: StudyCondition, seeds: int, comparisons: int, run_sd: float) -> Row:
+    """On the split with the fewest episodes: in points, and in SDs of a run's score."""
+    if not (seeds > 1 and comparisons and (episodes := min(count_episodes(condition), default=0))):
+        return {"detectable_gap": None, "detectable_gap_sds": None}
+    gap = detectable_gap(seeds, comparisons, run_sd, episodes)
+    return {"detectable_gap": gap, "detectable_gap_sds": gap / sqrt(run_sd**2 + 50**2 / episodes)}
 
 
 def _say_disk(rows: list[Row], costs: list[Cost]) -> None:

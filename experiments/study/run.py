@@ -2,8 +2,7 @@
 
 from envs.demonstrations import require_root
 from experiments.launch.task import Task
-from experiments.runs.records import HELD_OUT, find_records
-from experiments.runtime.files import find_files
+from experiments.runs.records import find_records
 from experiments.study.audit import Audit
 from experiments.study.design import Design
 from experiments.study.manifest import write_manifest
@@ -30,7 +29,7 @@ def run_study(design: Design) -> None:
     write_manifest(design)
     failures = design.launcher.run(tasks, design.out / "logs")
     try:
-        if find_records(design.out) or find_files(design.out, HELD_OUT):
+        if find_records(design.out):
             from experiments.report.page import report
 
             report(design.out)
@@ -45,4 +44,4 @@ def _collect(design: Design) -> None:
     }.values():
         from experiments.data.collect import collect
 
-        collect(job.config)
+        collect(job)

@@ -24,9 +24,10 @@ from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
 from experiments.runtime.timing import seconds
 from experiments.study.design import StudyCondition
-from experiments.training.loop import Trainer
 from experiments.training.memory.choice import find_hardware
-from experiments.training.train import make_batches, new_policy, plan_layout, read_data
+from experiments.training.schedule import positions
+from experiments.training.train import make_objective, new_policy, plan_layout, read_data
+from experiments.training.trainer import Trainer
 from octap.console import say
 from octap.errors import require
 from policy.policy import Policy
@@ -53,7 +54,7 @@ def trial(condition: StudyCondition) -> Cost:
     for source in deepcopy(command.backbone).sources().values():
         hub.locate(source, weights=False)  # a wrong path fails before a long collection
     if condition.collect:
-        collect(condition.collect.config)
+        collect(condition.collect)
     data, samples = read_data(command)
     dtype, hardware = pick_dtype(command.train.precision, device), find_hardware(device, Ranks())
     command = plan_layout(command, None, samples, dtype, hardware).applied(command)
@@ -70,7 +71,7 @@ def trial(condition: StudyCondition) -> Cost:
     parts = command.train.parts(1)
     size = -(-command.train.batch_size // parts)
     one_part = replace(command, train=replace(command.train, batch_size=size, updates=1))
-    batches = make_batches(one_part, policy, data, samples, None, Ranks())
+    objective = make_objective(one_part, policy, data, samples)
     if policy.backbone.frozen and not command.data.augment and repays(samples, command.train):
 
         @torch.no_grad()
@@ -83,9 +84,10 @@ def trial(condition: StudyCondition) -> Cost:
         taps = encode()
         if (cache := taps.states.nbytes * len(samples) // size) <= command.cache.max_gb * 1e9:
             cost = replace(cost, cache=cache, caching=_timed(encode) * len(samples) / size)
-            batches.cached = lambda _: taps
-    trainer = Trainer(policy, batches)
-    with closing(load_ahead(batches, count(), command.train.workers)) as stream:
+            objective.load.cached = lambda _: taps
+    trainer = Trainer(objective, one_part.train, command.seed, Ranks())
+    wanted = positions(one_part.train, Ranks(), count(1))
+    with closing(load_ahead(objective.load, wanted, command.train.workers)) as stream:
         backward = _timed(lambda: trainer.backward(1, islice(stream, 1)))
     return replace(cost, update=parts * backward + _timed(lambda: trainer.apply(1)))
 

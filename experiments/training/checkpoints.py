@@ -5,24 +5,25 @@ every random draw follows from the seed and the update's number.
 """
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from torch.optim import Optimizer
 
 from backbones.tensor_files import read_tensors, write_tensors
-from experiments.runtime.distributed import Ranks
+from experiments.training.objective import Callback, Objective
 from experiments.training.parallel import shard_like
+from experiments.training.trainer import Trainer
 from octap.errors import naming, require
 from octap.formats import read_versioned, staged, write_json
 from policy.location import WEIGHTS
-from policy.policy import Policy
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
-POSITION, MOMENTS = "checkpoint.json", "optimiser.safetensors"
+POSITION, MOMENTS, CALLBACKS = "checkpoint.json", "optimiser.safetensors", "callbacks.safetensors"
 
 
 @dataclass
@@ -37,13 +38,16 @@ def require_finite(weights: dict[str, Tensor]) -> None:
         require(value.isfinite().all(), f"{name} has overflowed; lower train.lr in a new run")
 
 
-def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ranks: Ranks) -> None:
+def save(
+    run: Path, trainer: Trainer, position: Position, callbacks: Sequence[Callback] = ()
+) -> None:
     """Every rank calls this. Older checkpoints go only once the new one is whole."""
-    names: dict[Tensor, str] = {parameter: name for name, parameter in policy.named_parameters()}
-    weights = ranks.gather(policy.own_weights())
+    objective, ranks = trainer.objective, trainer.ranks
+    names: dict[Tensor, str] = {weight: name for name, weight in objective.model.named_parameters()}
+    weights, others = ranks.gather(objective.weights()), ranks.gather(_states(callbacks))
     moments = ranks.gather({
         f"{names[parameter]}/{key}": value
-        for parameter, state in optimiser.state.items()
+        for parameter, state in trainer.optimiser.state.items()
         for key, value in state.items()
     })  # fmt: skip
 
@@ -59,6 +63,8 @@ def save(run: Path, policy: Policy, optimiser: Optimizer, position: Position, ra
             write_json(draft / POSITION, {"format_version": FORMAT_VERSION, **asdict(position)})
             write_tensors(draft / WEIGHTS, weights)
             write_tensors(draft / MOMENTS, moments)
+            if others:
+                write_tensors(draft / CALLBACKS, others)
         for folder in older:
             shutil.rmtree(folder)
 
@@ -75,20 +81,29 @@ def newest_position(run: Path) -> Position:
     return Position()
 
 
-def restore_weights(run: Path, policy: Policy) -> Position:
-    """From the newest checkpoint, if there is one. This comes before the policy is sharded."""
+def restore_weights(run: Path, objective: Objective) -> Position:
+    """From the newest checkpoint, if there is one. This comes before the model is sharded."""
     position = newest_position(run)
     for folder in _saved(run)[-1:]:
-        policy.load_weights(folder)
+        objective.load_weights(folder)
     return position
 
 
-def restore_optimiser(run: Path, policy: Policy, optimiser: Optimizer) -> None:
+@torch.no_grad()
+def restore_state(run: Path, trainer: Trainer, callbacks: Sequence[Callback] = ()) -> None:
+    """The optimiser's and the callbacks'."""
     for folder in _saved(run)[-1:]:
         for label, value in read_tensors(folder / MOMENTS).items():
             name, key = label.split("/")
-            weight = policy.get_parameter(name)
-            optimiser.state[weight][key] = shard_like(value, weight)
+            weight = trainer.objective.model.get_parameter(name)
+            trainer.optimiser.state[weight][key] = shard_like(value, weight)
+        if states := _states(callbacks):
+            for name, value in read_tensors(folder / CALLBACKS).items():
+                states[name].copy_(shard_like(value, states[name]))
+
+
+def _states(callbacks: Sequence[Callback]) -> dict[str, Tensor]:
+    return {f"{type(c).__name__}/{name}": x for c in callbacks for name, x in c.state().items()}
 
 
 def _saved(run: Path) -> list[Path]:

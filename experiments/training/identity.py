@@ -13,13 +13,14 @@ import torch
 from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.config.commands import TrainCommand
-from experiments.config.settings import label, result_settings
+from experiments.config.settings import label, result_settings, spell
 from experiments.data.contents import UNREAD, Contents, Digests
 from experiments.data.dataset import Dataset, Samples
 from experiments.runs.integrity import digest_backbone
 from experiments.runs.run import RUN_FILE, Run
 from experiments.runtime.digests import versions
 from experiments.runtime.distributed import Ranks
+from experiments.training.objective import Callback
 from octap import __version__
 from octap.errors import OctapError, require
 
@@ -34,6 +35,16 @@ def first_digest(contents: Contents, command: TrainCommand) -> str:
     if contents.large and (command.train.updates < TRIAL or contents.unread):
         return contents.stamp
     return contents.digests().saved
+
+
+class DataGuard(Callback):
+    """Nothing that was learnt from changed files is saved."""
+
+    def __init__(self, samples: Samples, ranks: Ranks) -> None:
+        self.samples, self.ranks = samples, ranks
+
+    def before_checkpoint(self) -> None:
+        self.ranks.on_main(self.samples.require_untouched)
 
 
 @contextmanager
@@ -75,7 +86,8 @@ def _settle(out: Path, contents: Contents, digests: Digests) -> None:
     known = run.contents["data.root"]
     require(known in (contents.stamp, *digests), f"{out / RUN_FILE} changed during the run")
     run.contents["data.root"] = digest
-    run.variant = run.variant.replace(f"data={known[:8]}", f"data={digest[:8]}")
+    run.changes["data"] = digest[:8]
+    run.variant = label(run.changes)
     run.write(out)
 
 
@@ -106,10 +118,12 @@ def describe(
         k: v for k, v in result_settings(changes).items() if k not in ("seed", "backbone.name")
     }
     named |= {"data.planner": data.provenance.planner} if data.provenance.planner else {}
+    named |= {"data": contents["data.root"][:8]}
     return Run(
         settings=result_settings(asdict(command)),
         contents=contents,
-        variant=label(named | {"data": contents["data.root"][:8]}),
+        variant=label(named),
+        changes={key: spell(value) for key, value in named.items()},
         precision=precision_name(dtype),
         revisions={role: source.revision for role, source in backbone.sources().items()},
         tasks=data.provenance.tasks,

@@ -1,20 +1,13 @@
 """What is measured during training."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from experiments.runs.run import Run
 from experiments.runtime.digests import digest
-from policy.heads.layers import Attention
-from policy.policy import Policy
-
-WATCHED = 16  # rows of a micro-batch whose attention is measured
+from experiments.training.objective import Callback
 
 
 class Meter:
@@ -37,44 +30,18 @@ class Meter:
         return rates
 
 
-@contextmanager
-def entropies(policy: Policy, wanted: bool) -> Iterator[dict[str, float]]:
-    """Filled by the next forward pass. Near 0, attention has collapsed onto single keys."""
-    found: dict[str, float] = {}
+class Tracker(Callback):
+    """Sends each line of `metrics.jsonl` to TensorBoard or Weights & Biases. Close it after."""
 
-    def measure(name: str, layer: Attention, inputs: tuple[Tensor | None, ...]) -> None:
-        if name not in found:
-            rows: list[Any] = [x if x is None else x[:WATCHED] for x in inputs]
-            found[name] = float(layer.entropy(rows[0], rows[1], rows[3]))
+    def __init__(self, name: str, out: Path, project: str, on_cpu: bool) -> None:
+        self.tracker = _tracker(name, out, project, on_cpu)
+        self.tracker.start()
 
-    owners = {
-        "resampler_entropy": policy.head.conditioner.resampler,
-        "first_block_entropy": policy.head.dit.blocks[0],
-    }
-    with ExitStack() as hooks:
-        for name, owner in owners.items():
-            if wanted and owner is not None:
-                layer = owner.get_submodule("attend")
-                hooks.enter_context(layer.register_forward_pre_hook(partial(measure, name)))
-        yield found
+    def on_log(self, row: dict[str, Any]) -> None:
+        self.tracker.log(row, step=row["update"])
 
-
-@contextmanager
-def tracking(
-    names: list[str], out: Path, project: str, on_cpu: bool
-) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A function that sends a line of `metrics.jsonl` to each of these trackers."""
-    trackers = [_tracker(name, out, project, on_cpu) for name in names]
-
-    def send(row: dict[str, Any]) -> None:
-        for tracker in trackers:
-            tracker.log(row, step=row["update"])
-
-    with ExitStack() as stack:
-        for tracker in trackers:
-            tracker.start()
-            stack.callback(tracker.finish)
-        yield send
+    def close(self) -> None:
+        self.tracker.finish()
 
 
 def _tracker(name: str, out: Path, project: str, on_cpu: bool) -> Any:

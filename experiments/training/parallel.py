@@ -1,5 +1,6 @@
-"""Spreads a policy over the ranks: a copy on each (DDP), or a share of it (FSDP2)."""
+"""Parallelises an objective over the ranks: a copy on each (DDP), or a share of it (FSDP2)."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from experiments.runtime.distributed import Ranks
+from experiments.training.objective import Objective
 from octap.console import say
-from policy.policy import Policy
 
 
-def units(policy: Policy) -> dict[nn.Module, set[nn.Parameter]]:
-    """What FSDP gathers together, in the run's precision: each block's matrices, and the head's.
+def matrices_of(units: Iterable[nn.Module]) -> dict[nn.Module, set[nn.Parameter]]:
+    """What FSDP gathers for each unit, in the run's precision.
 
     They are the weights that autocast would round anyway, so sharding changes no number.
     """
@@ -25,37 +26,38 @@ def units(policy: Policy) -> dict[nn.Module, set[nn.Parameter]]:
             for weight in layer.parameters(recurse=False)
             if weight.requires_grad
         }
-        # The head is one unit: its blocks' keys and values are made before the blocks run.
-        for unit in (*policy.backbone.blocks(), policy.head)
+        for unit in units
     }
     return {unit: weights for unit, weights in found.items() if weights}
 
 
-def parallelise(policy: Policy, ranks: Ranks, how: str | None) -> nn.Module:
+def parallelise(objective: Objective, ranks: Ranks, how: str | None) -> nn.Module:
     """The module to call. Its gradients are the mean of the ranks'."""
     if ranks.count == 1:
-        return policy
+        return objective
     if how != "fsdp":
         return DistributedDataParallel(
-            policy, find_unused_parameters=not policy.backbone.frozen, gradient_as_bucket_view=True
+            objective,
+            find_unused_parameters=objective.may_skip_weights,
+            gradient_as_bucket_view=True,
         )
     from torch.distributed import fsdp
     from torch.distributed.device_mesh import init_device_mesh
 
-    mesh, matrices = init_device_mesh(policy.device.type, (ranks.count,)), units(policy)
+    mesh = init_device_mesh(objective.device.type, (ranks.count,))
+    matrices = matrices_of(objective.shard_units())
     # Frozen weights have no gradients or moments, and cost less to copy than to gather.
-    frozen = {weight for weight in policy.parameters() if not weight.requires_grad}
+    frozen = {weight for weight in objective.parameters() if not weight.requires_grad}
     # The root comes first, to take the norms from within the blocks and keep them in float32.
-    fsdp.fully_shard(policy, mesh=mesh, ignored_params=frozen.union(*matrices.values()))
-    mixed = fsdp.MixedPrecisionPolicy(policy.precision, torch.float32, cast_forward_inputs=False)
+    fsdp.fully_shard(objective, mesh=mesh, ignored_params=frozen.union(*matrices.values()))
+    mixed = fsdp.MixedPrecisionPolicy(objective.precision, torch.float32, cast_forward_inputs=False)
     for unit in list(matrices):
         others = set(unit.parameters()) - matrices.pop(unit)  # each whole copy goes as it is cut
         fsdp.fully_shard(unit, mesh=mesh, mp_policy=mixed, ignored_params=others)
-    fsdp.register_fsdp_forward_method(policy.head, "squared_error")
-    trained: list[Any] = [weight for weight in policy.parameters() if weight.requires_grad]
+    trained: list[Any] = [weight for weight in objective.parameters() if weight.requires_grad]
     held, total = (sum(x.numel() for x in xs) for xs in ([w.to_local() for w in trained], trained))
     say(f"This rank holds {held:,} of {total:,} trained parameters.")
-    return policy
+    return objective
 
 
 def accumulating(model: nn.Module, more: bool) -> AbstractContextManager[None]:

@@ -2,11 +2,9 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -17,6 +15,7 @@ from backbones.placeholder.inputs import TOKENS
 from backbones.registry import build_backbone
 from backbones.taps import Taps
 from experiments.config.commands import TrainCommand
+from experiments.config.options import Job
 from experiments.config.settings import require_same
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.tap_cache import cached_taps
@@ -26,22 +25,24 @@ from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
 from experiments.training import checkpoints
-from experiments.training.batches import Batches, Stream, seed_torch
-from experiments.training.identity import describe, digest_contents, reading_on
+from experiments.training.actions import ActionObjective, EncodeAhead
+from experiments.training.batches import Batches
+from experiments.training.identity import DataGuard, describe, digest_contents, reading_on
 from experiments.training.loop import fit
 from experiments.training.memory.choice import Hardware, find_hardware, fit_layout
 from experiments.training.memory.footprint import GB, Layout, Shapes
-from experiments.training.monitor import tracking
+from experiments.training.monitor import Tracker
+from experiments.training.schedule import Stream, seed_torch
 from octap.console import counted, say
-from octap.errors import OctapError, naming, require, require_extra
+from octap.errors import OctapError, first_line, naming, require, require_extra
 from octap.formats import staged
 from policy.policy import Policy
 
 BYTES_A_TOKEN = 3  # of an instruction: English takes over four, and Chinese three
 
 
-def train(command: TrainCommand, changes: dict[str, Any]) -> None:
-    """`changes` are the settings that differ from the defaults, which name the run's variant."""
+def train(job: Job[TrainCommand]) -> None:
+    command, changes = job.config, job.changes
     out, ranks = Path(command.out), Ranks.here()
     device = ranks.device(command.device)
     if device.index is not None and device.type == "cuda":
@@ -74,15 +75,15 @@ def train(command: TrainCommand, changes: dict[str, Any]) -> None:
             return
         ranks.on_main(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
-        batches = make_batches(command, policy, data, samples, cached, ranks)
+        objective = make_objective(command, policy, data, samples, cached)
         ranks.wait()
-        trackers = command.train.trackers if ranks.is_main else []
+        callbacks = [EncodeAhead(read, objective.load, ranks), DataGuard(samples, ranks)]
+        for name in command.train.trackers if ranks.is_main else ():
+            tracker = Tracker(name, out, command.train.project, device.type == "cpu")
+            callbacks.append(claim.enter_context(closing(tracker)))
         try:
-            with (
-                reading_on(data.contents, command, ranks),
-                tracking(trackers, out, command.train.project, device.type == "cpu") as track,
-            ):
-                fit(policy, batches, out, track, partial(read.before, batches))
+            with reading_on(data.contents, command, ranks):
+                fit(objective, command.train, command.seed, ranks, out, callbacks)
         except torch.OutOfMemoryError as error:
             raise OctapError(
                 f"the device ran out of memory with {Layout.given(command).options()}\n"
@@ -136,23 +137,24 @@ def new_policy(command: TrainCommand, backbone: BackboneConfig, samples: Samples
     built = build_backbone(backbone)
     torch.manual_seed(command.seed)
     policy = Policy(built, command.policy, samples.embodiment)
+    horizon, method = command.policy.horizon, command.policy.normalisation
     if samples.embodiment.scales_state:
-        policy.state_scaler.fit(samples.moments("state"), command.policy.normalisation)
-    policy.action_scaler.fit(samples.moments("action"), command.policy.normalisation)
+        policy.state_scaler.fit(samples.moments("state", horizon), method)
+    policy.action_scaler.fit(samples.moments("action", horizon), method)
     return policy
 
 
-def make_batches(
+def make_objective(
     command: TrainCommand,
     policy: Policy,
     data: Dataset,
     samples: Samples,
-    cached: Callable[[Sequence[int]], Taps] | None,
-    ranks: Ranks,
-) -> Batches:
+    cached: Callable[[Sequence[int]], Taps] | None = None,
+) -> ActionObjective:
     jitter = data.benchmark.jitter if command.data.augment else None
     prepare, horizon = policy.backbone.prepare, command.policy.horizon
-    return Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed, ranks)
+    batches = Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed)
+    return ActionObjective(policy, batches)
 
 
 def _is_finished(command: TrainCommand, run: Run) -> bool:
@@ -191,5 +193,6 @@ def _try_one_sample(policy: Policy, samples: Samples) -> None:
     try:
         policy.encode(policy.backbone.prepare(*samples.observe([0])))
     except (RuntimeError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise OctapError(f"the backbone cannot read the first sample: {reason}") from error
+        raise OctapError(
+            f"the backbone cannot read the first sample: {first_line(error)}"
+        ) from error

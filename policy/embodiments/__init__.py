@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from octap.errors import require
+from octap.fields import from_stored
 from policy.embodiments.aloha import Aloha
 from policy.embodiments.base import Embodiment
 from policy.embodiments.direct import Direct, Resized
@@ -18,4 +19,5 @@ def build_embodiment(description: Mapping[str, Any]) -> Embodiment:
     fields = dict(description)
     kind = fields.pop("kind")
     require(kind in KINDS, f"unknown embodiment '{kind}'; known: {', '.join(KINDS)}")
-    return KINDS[kind](**fields)
+    embodiment: Embodiment = from_stored(KINDS[kind], fields)
+    return embodiment

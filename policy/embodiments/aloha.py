@@ -40,10 +40,10 @@ class Aloha(Embodiment):
     def state(self, raw: Any) -> np.ndarray:
         return self._encode(raw, "a state")
 
-    def to_model(self, raw_actions: Any) -> np.ndarray:
+    def encode_chunk(self, raw_state: Any, raw_actions: Any) -> np.ndarray:
         return self._encode(raw_actions, "an action")
 
-    def to_robot(self, actions: np.ndarray) -> np.ndarray:
+    def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
         if self.actions != "ee":
             return actions
         position, first, second, gripper = np.split(actions.reshape(-1, 10), [3, 6, 9], axis=1)

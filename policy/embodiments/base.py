@@ -7,19 +7,20 @@ width × 3), `state` and `instruction`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 from unicodedata import normalize
 
 import numpy as np
 from PIL import Image
 
-from octap.errors import OctapError, require
+from octap.errors import OctapError, require, require_text
+from octap.fields import to_stored
 
 
 @dataclass(frozen=True)
 class Embodiment(ABC):
-    """State and action methods work on the last axis, so they take one row or a whole episode."""
+    """State and action methods take any leading axes, so one sample or a batch."""
 
     kind: ClassVar[str]
     scales_state: ClassVar[bool] = True  # false where it lies in [−1, 1] as it is
@@ -39,19 +40,22 @@ class Embodiment(ABC):
     def state(self, raw: Any) -> np.ndarray: ...
 
     @abstractmethod
-    def to_model(self, raw_actions: Any) -> np.ndarray: ...
+    def encode_chunk(self, raw_state: Any, raw_actions: Any) -> np.ndarray:
+        """Actions (..., step, width) for the model, given the state (..., width) before them."""
 
     @abstractmethod
-    def to_robot(self, actions: np.ndarray) -> np.ndarray: ...
+    def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `encode_chunk`."""
 
     def instruction(self, text: str) -> str:
         require(
             isinstance(text, str) and text.strip(), f"an instruction must be text, not {text!r}"
         )
+        require_text(text, "the instruction")
         return normalize("NFC", text)  # some tokenizers would split an accent from its letter
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        return {"kind": self.kind, **to_stored(self)}
 
 
 def camera_image(cameras: Mapping[str, Any], name: str, size: Sequence[int] | None) -> np.ndarray:

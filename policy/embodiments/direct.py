@@ -30,10 +30,10 @@ class Direct(Embodiment):
     def state(self, raw: Any) -> np.ndarray:
         return vectors(raw, len(self.state_names), "a state")
 
-    def to_model(self, raw_actions: Any) -> np.ndarray:
+    def encode_chunk(self, raw_state: Any, raw_actions: Any) -> np.ndarray:
         return vectors(raw_actions, len(self.action_names), "an action")
 
-    def to_robot(self, actions: np.ndarray) -> np.ndarray:
+    def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
         return actions
 
 

@@ -50,10 +50,10 @@ class Gr1(Embodiment):
         parts = [f(angles[..., a:b]) for a, b in self.spans for f in (np.sin, np.cos)]
         return np.concatenate(parts, axis=-1)
 
-    def to_model(self, raw_actions: Any) -> np.ndarray:
+    def encode_chunk(self, raw_state: Any, raw_actions: Any) -> np.ndarray:
         return vectors(raw_actions, self.width, "an action")[..., self.columns]
 
-    def to_robot(self, actions: np.ndarray) -> np.ndarray:
+    def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
         rows = np.zeros((*actions.shape[:-1], self.width), actions.dtype)
         rows[..., self.columns] = actions
         return rows

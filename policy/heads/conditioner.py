@@ -5,7 +5,6 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from backbones.kernels import WideningLinear
 from policy.config import HeadConfig
 from policy.heads.layers import Attention, learned_tokens
 
@@ -60,7 +59,7 @@ class Conditioner(nn.Module):
         super().__init__()
         self.resampler = Resampler(config, taps) if config.pathway == "resampler" else None
         # Last, since its size is the backbone's: all the rest then starts the same for every one.
-        self.projector = WideningLinear(tap_width, config.width)
+        self.projector = nn.Linear(tap_width, config.width)
         affine = config.tap_norm == "affine"
         self.gain = nn.Parameter(torch.ones(tap_width)) if affine else None
         self.shift = nn.Parameter(torch.zeros(tap_width)) if affine else None
@@ -69,5 +68,7 @@ class Conditioner(nn.Module):
         """Conditions (batch, tap, token, width), and their mask if they still hold padding."""
         if self.gain is not None and self.shift is not None:
             taps = taps * self.gain + self.shift
-        tokens = self.projector(taps)
+        tokens = self.projector(
+            taps if torch.is_autocast_enabled(taps.device.type) else taps.float()
+        )
         return (tokens, mask) if self.resampler is None else (self.resampler(tokens, mask), None)

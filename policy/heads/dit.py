@@ -1,7 +1,7 @@
 """The action DiT: blocks that read one tap each, alternating with self-attention.
 
 Its work comes in three parts, so that nothing is computed twice: `read` depends on the
-observation alone, `clock` on the flow time alone, and `forward` on the noisy actions.
+observation alone, `embed_time` on the flow time alone, and `forward` on the noisy actions.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,6 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from backbones.kernels import TanhGelu
 from policy.config import HeadConfig
 from policy.heads.dropout import Dropout
 from policy.heads.layers import Attention, Float32Linear, angles, learned_tokens, mlp, plain_norm
@@ -30,7 +29,7 @@ class Context(NamedTuple):
     memories: list[Memory]  # for every second block
 
 
-class Clock(NamedTuple):
+class TimeEmbedding(NamedTuple):
     """Leading axes are (batch, repeat), or (1, 1) where all share one time."""
 
     sinusoid: Tensor  # (..., 1, width)
@@ -46,7 +45,7 @@ class Block(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
         self.expand = nn.Linear(width, config.ffn_width)
-        self.activation = TanhGelu()
+        self.activation = nn.GELU("tanh")
         self.contract = nn.Linear(config.ffn_width, width)
         self.dropout = Dropout(config.dropout)
 
@@ -102,7 +101,7 @@ class ActionDiT(nn.Module):
         memories = [Memory(read(tap), keep) for read, tap in zip(readers, shared, strict=True)]
         return Context(prefix, memories)
 
-    def clock(self, bucket: Tensor) -> Clock:
+    def embed_time(self, bucket: Tensor) -> TimeEmbedding:
         """Everything that depends on the integer time `bucket`, of any shape."""
         width, bucket = self.config.width, bucket[..., None]
         slow = angles(bucket, TIME_FREQUENCIES, TIME_FREQUENCIES - 1)
@@ -111,20 +110,22 @@ class ActionDiT(nn.Module):
         # A gain is 1 + its scale. In float32: next to 1, bfloat16 would round a small scale away.
         modulation = modulation.float() + torch.eye(2, 1, device=bucket.device)
         fast = angles(bucket, width // 2, width // 2)
-        return Clock(torch.cat([fast.sin(), fast.cos()], dim=-1), modulation.flatten(-3, -2))
+        return TimeEmbedding(
+            torch.cat([fast.sin(), fast.cos()], dim=-1), modulation.flatten(-3, -2)
+        )
 
-    def forward(self, actions: Tensor, context: Context, clock: Clock) -> Tensor:
+    def forward(self, actions: Tensor, context: Context, time: TimeEmbedding) -> Tensor:
         """The velocity at noisy `actions` (batch, repeat, step, action_width)."""
         repeats, horizon = actions.shape[1:3]
         tokens = self.action_in(actions)
-        tokens = self.action_encoder(torch.cat([tokens, clock.sinusoid.expand_as(tokens)], dim=-1))
+        tokens = self.action_encoder(torch.cat([tokens, time.sinusoid.expand_as(tokens)], dim=-1))
         first = context.prefix.shape[1] if self.config.positions == "all" else 0
         prefix = rearrange(context.prefix, "batch token width -> batch 1 token width")
         x = torch.cat(
             [prefix.expand(-1, repeats, -1, -1), tokens + self.positions[first : first + horizon]],
             dim=2,
         )
-        modulation = clock.modulation.unbind(-2)
+        modulation = time.modulation.unbind(-2)
         for index, block in enumerate(self.blocks):
             memory = None if index % 2 else context.memories[index // 2]
             # Only the action tokens are decoded, so the last block updates no others.

@@ -1,5 +1,8 @@
 """The flow-matching action head: its loss and its sampler."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,9 +10,13 @@ from torch import Tensor, nn
 from octap.errors import require
 from policy.config import HeadConfig
 from policy.heads.conditioner import Conditioner
-from policy.heads.dit import ActionDiT, Clock
+from policy.heads.dit import ActionDiT, Context, TimeEmbedding
 
 BUCKETS = 1000
+
+type Velocity = Callable[[Tensor], Tensor]  # at noisy actions (batch, step, width)
+# Given the velocity at one flow time, the noisy actions and that time: the velocity to follow.
+type Guide = Callable[[Velocity, Tensor, float], Tensor]
 
 
 def draw_times(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -17,7 +24,7 @@ def draw_times(rng: np.random.Generator, count: int) -> np.ndarray:
     return ((0.999 - rng.beta(1.5, 1, count)) / 0.999).astype(np.float32)
 
 
-class Head(nn.Module):
+class FlowHead(nn.Module):
     """Takes normalised taps (batch, tap, length, tap_width) and their mask (batch, length)."""
 
     def __init__(
@@ -33,7 +40,7 @@ class Head(nn.Module):
         self.dit = ActionDiT(config, state_width, action_width)
         self.conditioner = Conditioner(config, taps, tap_width)
 
-    def squared_error(
+    def forward(
         self,
         taps: Tensor,
         mask: Tensor,
@@ -42,25 +49,36 @@ class Head(nn.Module):
         noise: Tensor,
         time: Tensor,
     ) -> Tensor:
-        """The velocity's mean squared error at each step: (batch, step).
+        """The loss, the velocity's mean squared error, at each step: (batch, step).
 
         `actions` is (batch, step, width), `noise` (batch, repeat, step, width) and `time`
         (batch, repeat).
         """
-        conditions, keep = self.conditioner(taps, mask)
-        context = self.dit.read(conditions, keep, state)
+        context = self.context(taps, mask, state)
         target = actions[:, None] - noise
         noisy = noise + time[..., None, None] * target
-        velocity: Tensor = self.dit(noisy, context, self.dit.clock((BUCKETS * time).long()))
+        velocity: Tensor = self.dit(noisy, context, self.dit.embed_time((BUCKETS * time).long()))
         return (velocity - target).square().mean(dim=(1, 3))
 
-    def sample(self, taps: Tensor, mask: Tensor, state: Tensor, noise: Tensor) -> Tensor:
-        """Carries `noise` (batch, step, width) to normalised actions by Euler steps."""
-        steps = self.config.euler_steps
+    def context(self, taps: Tensor, mask: Tensor, state: Tensor) -> Context:
+        """All that depends on the observation alone."""
         conditions, keep = self.conditioner(taps, mask)
-        context = self.dit.read(conditions, keep, state)
+        return self.dit.read(conditions, keep, state)
+
+    def velocity(self, context: Context, actions: Tensor, time: TimeEmbedding) -> Tensor:
+        """At noisy `actions` (batch, step, width), which share one flow time."""
+        velocity: Tensor = self.dit(actions[:, None], context, time)
+        return velocity[:, 0]
+
+    def sample(
+        self, taps: Tensor, mask: Tensor, state: Tensor, noise: Tensor, guide: Guide | None = None
+    ) -> Tensor:
+        """Carries `noise` (batch, step, width) to normalised actions by Euler steps."""
+        steps, context, actions = self.config.euler_steps, self.context(taps, mask, state), noise
         buckets = torch.arange(steps, device=noise.device) * BUCKETS // steps
-        actions = noise[:, None]
-        for clock in zip(*self.dit.clock(buckets.view(steps, 1, 1)), strict=True):
-            actions = actions + self.dit(actions, context, Clock(*clock)) / steps
-        return actions[:, 0]
+        times = zip(*self.dit.embed_time(buckets.view(steps, 1, 1)), strict=True)
+        for step, time in enumerate(times):
+            field = partial(self.velocity, context, time=TimeEmbedding(*time))
+            velocity = guide(field, actions, step / steps) if guide else field(actions)
+            actions = actions + velocity / steps
+        return actions

@@ -160,18 +160,19 @@ def test_folders_are_known_by_their_tasks(tmp_path):
 def test_actions_are_29_of_the_44_values_and_are_never_clipped():
     row = np.arange(44, dtype=np.float32) - 20.5
     assert ROBOT.widths == (58, 29)
-    np.testing.assert_array_equal(ROBOT.to_model([row, row]), [row[MOVING]] * 2)
+    np.testing.assert_array_equal(ROBOT.encode_chunk(None, [row, row]), [row[MOVING]] * 2)
     np.testing.assert_array_equal(
-        ROBOT.to_robot(ROBOT.to_model(row)), np.where(np.isin(range(44), MOVING), row, 0)
+        ROBOT.decode_chunk(None, ROBOT.encode_chunk(None, row)),
+        np.where(np.isin(range(44), MOVING), row, 0),
     )
     with pytest.raises(OctapError, match="44 finite numbers, not 29"):
-        ROBOT.to_model(row[MOVING])
+        ROBOT.encode_chunk(None, row[MOVING])
 
 
 def test_a_description_with_sorted_keys_drives_the_same_joints():
     robot = build_embodiment(json.loads(json.dumps(EMBODIMENT, sort_keys=True)))
     row = np.arange(44, dtype=np.float32)
-    np.testing.assert_array_equal(robot.to_model(row), MOVING)
+    np.testing.assert_array_equal(robot.encode_chunk(None, row), MOVING)
     np.testing.assert_array_equal(robot.state(row), ROBOT.state(row))
 
 
@@ -218,7 +219,7 @@ def test_a_file_and_the_simulator_give_the_same_input_and_action(package, tmp_pa
     write(tmp_path, {"gymnasium.py": echo})
     write_placeholders(package)
 
-    chunk = ROBOT.to_robot(ROBOT.to_model(actions[200:201]))
+    chunk = ROBOT.decode_chunk(None, ROBOT.encode_chunk(None, actions[200:201]))
     with start() as [worker]:
         seen = worker.call("reset", vars(episodes(TASKS, 1)[0]))["observation"]
         sent = worker.call("step", chunk)["observation"]["state"]
@@ -280,7 +281,7 @@ def test_placeholders_replace_only_themselves(package, tmp_path):
 
 
 def test_the_set_up_leaves_another_environment_alone(tmp_path, monkeypatch):
-    monkeypatch.setitem(gr1_environment.FOLDERS, "robocasa_gr1", tmp_path)
+    monkeypatch.setattr(gr1_environment, "FOLDER", tmp_path)
     write(tmp_path, {"pyvenv.cfg": ""})
     with pytest.raises(SystemExit, match="is in use"):
         gr1_environment.set_up()

@@ -1,4 +1,4 @@
-"""The real GR1 simulator, from both of its packages. Its assets are placeholders: no score counts."""
+"""The real GR1 simulator, from both of its packages. Among placeholder assets no score counts."""
 
 import json
 import shutil
@@ -37,10 +37,10 @@ def episode(task, index=0, **changes):
     return asdict(replace(listed[index], **changes))
 
 
-@pytest.fixture(scope="module", params=gr1_environment.FOLDERS)
+@pytest.fixture(scope="module", params=gr1_environment.ADVICE)
 def package(request):
     if not gr1_environment.is_ready(request.param):
-        pytest.skip(f"run `{gr1_environment.COMMANDS[request.param]}`")
+        pytest.skip(gr1_environment.ADVICE[request.param])
     return request.param
 
 

@@ -25,7 +25,7 @@ def everything(root, cache):
     dataset = Dataset({"name": "custom", "image_size": 32, "holdout": 0}, root, cache, 0)
     samples = Samples(dataset.parts(), dataset.embodiment, 1)
     numbers = range(len(samples))
-    moments = [samples.moments(kind) for kind in ("state", "action")]
+    moments = [samples.moments(kind, 4) for kind in ("state", "action")]
     described = dataset.embodiment.describe()
     return [*samples.observe(numbers), *samples.chunks(numbers, 4), *moments, described]
 

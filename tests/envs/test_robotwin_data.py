@@ -85,13 +85,13 @@ def test_quaternions_are_wxyz():
     # The identity, then a quarter turn about z: x moves onto y, and y onto −x.
     model = [1, 2, 3, 1, 0, 0, 0, 1, 0, 0.25, 4, 5, 6, 0, 1, 0, -1, 0, 0, 0.75]
     np.testing.assert_allclose(Aloha("ee").state(raw), model, atol=1e-6)
-    np.testing.assert_allclose(Aloha("ee").to_model(raw), model, atol=1e-6)
-    np.testing.assert_allclose(Aloha("ee").to_robot(np.array(model)), raw, atol=1e-6)
+    np.testing.assert_allclose(Aloha("ee").encode_chunk(None, raw), model, atol=1e-6)
+    np.testing.assert_allclose(Aloha("ee").decode_chunk(None, np.array(model)), raw, atol=1e-6)
 
 
 def test_any_output_becomes_the_rotation_that_keeps_its_first_column():
     outputs = np.random.default_rng(0).normal(size=(8, 4, 20))
-    again = Aloha("ee").to_model(Aloha("ee").to_robot(outputs)).reshape(-1, 10)
+    again = Aloha("ee").encode_chunk(None, Aloha("ee").decode_chunk(None, outputs)).reshape(-1, 10)
     first, second = outputs.reshape(-1, 10)[:, 3:6], outputs.reshape(-1, 10)[:, 6:9]
     np.testing.assert_allclose(again[:, 3:6], first / np.linalg.norm(first, axis=1)[:, None], 1e-3)
     assert ((again[:, 6:9] * second).sum(1) > 0).all()

@@ -56,7 +56,9 @@ def test_a_recorded_episode_replays_to_a_success(installed, collected, actions):
         live, stored = seen["observation"], aloha.images(reader.images(0, 0))
         assert np.abs(aloha.images(live["images"]) - stored.astype(int)).mean() < 2  # JPEG
         np.testing.assert_allclose(aloha.state(live["state"]), aloha.state(state[0]), atol=1e-4)
-        assert worker.call("step", aloha.to_robot(aloha.to_model(recorded)))["success"]
+        assert worker.call("step", aloha.decode_chunk(None, aloha.encode_chunk(None, recorded)))[
+            "success"
+        ]
 
 
 @pytest.mark.skipif(not SAMPLE.exists(), reason="needs the file from RoboTwin's own collector")

@@ -143,7 +143,7 @@ def test_files_and_simulator_give_the_same_input_and_a_files_actions_solve_the_s
                 assert np.abs(live.astype(int) - samples.observe([frame])[0][0]).mean() < 1  # JPEG
                 live_state = aloha.state(status["observation"]["state"])
                 np.testing.assert_allclose(live_state, state, atol=1e-6)
-                status = worker.call("step", aloha.to_robot(chunk))
+                status = worker.call("step", aloha.decode_chunk(None, chunk))
             assert status["done"] and status["success"]
 
 

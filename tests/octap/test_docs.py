@@ -9,7 +9,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WORK = ["commands.cli._run", "report.page.report", "study.run.run_study", "study.plan.plan"]
 
 
 def commands(text):
@@ -34,8 +33,7 @@ def test_its_commands_compose(page, octap, monkeypatch, tmp_path):
     ):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
-    for name in WORK:
-        monkeypatch.setattr(f"experiments.{name}", lambda *arguments: done.append(arguments))
+    monkeypatch.setattr("experiments.commands.cli._run", lambda *arguments: done.append(arguments))
     for command in commands(text):
         octap(*command)
         assert done.pop()

@@ -32,7 +32,7 @@ def test_the_readmes_example_runs(finished_run):
     assert names["actions"].shape == (8, 4)
 
 
-@pytest.mark.parametrize("command", [name for name, each in COMMANDS.items() if each.schema])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_documented(command):
     text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [key for key in Options(command).types if f"`{key}`" not in text] == []

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from backbones import hardware
 from experiments.config.options import Options
-from policy.heads.flow import Head, draw_times
+from policy.heads.flow import FlowHead, draw_times
 from policy.heads.layers import plain_norm
 
 GOLDEN = load_file(Path(__file__).parents[1] / "data" / "action_head_golden.safetensors")
@@ -59,7 +59,7 @@ def head():
         "dit.positions": GOLDEN["param.positions"],
     }
     config = replace(shipped("paper"), width=32, heads=2, ffn_width=128, max_positions=16)
-    head = Head(config, 8, 24, 6, 5)
+    head = FlowHead(config, 8, 24, 6, 5)
     head.load_state_dict(weights)
     return head.eval().requires_grad_(False)
 
@@ -108,12 +108,12 @@ def test_states_actions_and_velocities_are_never_rounded(head):
 )
 def test_parameter_counts(tap_width, action, state, conditioner, dit):
     with torch.device("meta"):
-        head = Head(shipped("paper"), 8, tap_width, state, action)
+        head = FlowHead(shipped("paper"), 8, tap_width, state, action)
     assert (count(head.conditioner), count(head.dit)) == (conditioner, dit)
 
 
 def test_small_keeps_the_shape_of_the_paper_head():
-    head = Head(shipped("small"), 8, 24, 6, 5)
+    head = FlowHead(shipped("small"), 8, 24, 6, 5)
     assert head.conditioner(TAPS, MASK)[0].shape[1:3] == (8, 64)
     assert len(head.dit.blocks) == 16
 
@@ -127,10 +127,10 @@ def test_loss_is_the_velocity_error_of_each_repeat_taken_alone(head):
     for i, r in np.ndindex(2, 3):
         context = head.dit.read(*head.conditioner(TAPS[[i]], MASK[[i]]), STATE[[i]])
         noisy = (1 - time[i, r]) * noise[i, r] + time[i, r] * actions[i]
-        clock = head.dit.clock(torch.tensor([[buckets[i][r]]]))
-        velocity = head.dit(noisy[None, None], context, clock)[0, 0]
+        embedded = head.dit.embed_time(torch.tensor([[buckets[i][r]]]))
+        velocity = head.dit(noisy[None, None], context, embedded)[0, 0]
         expected[i] += (velocity - (actions[i] - noise[i, r])).square().mean(dim=1) / 3
-    found = head.squared_error(TAPS, MASK, STATE, actions, noise, time)
+    found = head(TAPS, MASK, STATE, actions, noise, time)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -147,6 +147,22 @@ def test_sampling_computes_what_is_shared_once(head):
     assert [calls[name] for name in names] == [1, 1, 1, 4]
 
 
+def test_a_guide_wraps_the_velocity_at_each_step_and_can_take_its_gradient(head):
+    times = []
+
+    def guide(velocity, actions, time):
+        times.append(time)
+        actions = actions.detach().requires_grad_()
+        [slope] = torch.autograd.grad((found := velocity(actions)).sum(), actions)
+        assert slope.any()
+        return found
+
+    plain = head.sample(TAPS, MASK, STATE, NOISE)
+    torch.testing.assert_close(head.sample(TAPS, MASK, STATE, NOISE, guide), plain)
+    assert times == [0, 0.25, 0.5, 0.75]
+    torch.testing.assert_close(head.sample(TAPS, MASK, STATE, NOISE, lambda *_: 2), NOISE + 2)
+
+
 def test_flow_times_lean_towards_noise():
     times = draw_times(np.random.default_rng(0), 200_000)
     assert times.mean() == pytest.approx(0.3994, abs=0.002)
@@ -157,7 +173,7 @@ def test_a_seed_starts_all_but_the_projector_the_same_for_every_backbone():
     weights = []
     for tap_width in (24, 96):
         torch.manual_seed(3)
-        weights.append(Head(shipped("small"), 8, tap_width, 6, 5).state_dict())
+        weights.append(FlowHead(shipped("small"), 8, tap_width, 6, 5).state_dict())
     differing = {name for name, value in weights[0].items() if not value.equal(weights[1][name])}
     assert differing == {"conditioner.projector.weight", "conditioner.projector.bias"}
 
@@ -165,7 +181,9 @@ def test_a_seed_starts_all_but_the_projector_the_same_for_every_backbone():
 def test_sharp_queries_start_out_reading_different_things():
     def variety(start):
         torch.manual_seed(0)
-        conditioner = Head(replace(shipped("small"), resampler_init=start), 8, 24, 6, 5).conditioner
+        conditioner = FlowHead(
+            replace(shipped("small"), resampler_init=start), 8, 24, 6, 5
+        ).conditioner
         read = []
         conditioner.resampler.out.register_forward_pre_hook(
             lambda _, inputs: read.append(inputs[0])
@@ -178,7 +196,7 @@ def test_sharp_queries_start_out_reading_different_things():
 
 def test_the_projector_pathway_reads_every_token_but_the_padding():
     torch.manual_seed(0)
-    head = Head(replace(shipped("small"), pathway="projector"), 8, 24, 6, 5)
+    head = FlowHead(replace(shipped("small"), pathway="projector"), 8, 24, 6, 5)
     assert count(head.conditioner) == 24 * 32 + 32
     actions = head.sample(TAPS, MASK, STATE, NOISE[:, :8])
     assert not MASK.all()
@@ -188,13 +206,16 @@ def test_the_projector_pathway_reads_every_token_but_the_padding():
 
 @pytest.mark.parametrize("taps", [1, 3, 8])
 def test_every_tap_is_read_by_the_same_sixteen_blocks(taps):
-    head, states = Head(shipped("small"), taps, 24, 6, 5), TAPS[:, :taps].clone().requires_grad_()
+    head, states = (
+        FlowHead(shipped("small"), taps, 24, 6, 5),
+        TAPS[:, :taps].clone().requires_grad_(),
+    )
     head.sample(states, MASK, STATE, NOISE[:, :8]).sum().backward()
     assert len(head.dit.blocks) == 16 and states.grad.abs().sum(dim=(0, 2, 3)).all()
 
 
 def test_the_affine_tap_norm_adds_two_vectors():
     plain, affine = (
-        Head(replace(shipped("small"), tap_norm=n), 8, 24, 6, 5) for n in ("plain", "affine")
+        FlowHead(replace(shipped("small"), tap_norm=n), 8, 24, 6, 5) for n in ("plain", "affine")
     )
     assert count(affine) - count(plain) == 2 * 24

@@ -134,7 +134,8 @@ def fit_layout(
     """The layout, and the bytes that each rank needs if they were estimated."""
     wanted, batch_size, ranks = Layout.given(command), command.train.batch_size, hardware.ranks
     command.train.parts(ranks)
-    if not hardware.is_gpu and count_parameters(command.backbone) < SMALL:
+    small_head = command.policy.rough_size < 2 * SMALL
+    if not hardware.is_gpu and small_head and count_parameters(command.backbone) < SMALL:
         return next(layouts(wanted, batch_size, ranks)), None
     estimated = partial(estimate, shapes=shapes, dtype=dtype)
     if (footprint := estimated(command)) is None:

@@ -11,22 +11,20 @@ import torch
 import yaml
 from filelock import FileLock
 
-import backbones
-import policy
 from backbones import hub
 from backbones.config import BackboneConfig
 from backbones.registry import family
 from experiments.config.commands import TrainCommand
 from experiments.config.groups import GroupFiles
-from experiments.runtime.digests import digest, digest_code, digest_files, versions
+from experiments.runtime.digests import CACHE_VERSION, digest, digest_files, versions
 from experiments.training.memory.footprint import Footprint, Shapes
-from experiments.training.parallel import units
+from octap import __version__
 from octap.console import say
-from octap.errors import OctapError
+from octap.errors import OctapError, first_line
 from octap.formats import read_json, write_json
 
 LIBRARIES = ("torch", "transformers", "diffusers", "peft")
-NO_BEARING = ("name", "model", "text_model", "init", "gradient_checkpointing")
+NO_EFFECT = ("name", "model", "text_model", "init", "gradient_checkpointing")
 
 
 def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footprint | None:
@@ -35,9 +33,9 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
     described: Any = (card := _shipped_card(backbone)) or _fetch_configs(backbone)
     recipe = (command.policy, shapes, command.train.repeats, dtype)
     key = digest({
-        "backbone": [described, {k: v for k, v in asdict(backbone).items() if k not in NO_BEARING}],
+        "backbone": [described, {k: v for k, v in asdict(backbone).items() if k not in NO_EFFECT}],
         "recipe": repr(recipe),
-        "code": [_digest_code(backbone), versions(*LIBRARIES)],
+        "versions": [CACHE_VERSION, __version__, versions(*LIBRARIES)],
     })  # fmt: skip
     path = command.cache.root / "memory" / f"{key}.json"
     with suppress(OctapError):
@@ -53,8 +51,10 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
         except (OctapError, RuntimeError, ValueError, TypeError, AssertionError) as error:
             if card and isinstance(error, OctapError):  # a wrong setting
                 raise
-            reason = str(error).strip().partition("\n")[0]
-            say(f"Cannot estimate the memory of {backbone.name} without its weights: {reason}")
+            say(
+                f"Cannot estimate the memory of {backbone.name} without its weights: "
+                f"{first_line(error)}"
+            )
             return None
     with suppress(OSError), FileLock(path.with_suffix(".lock")):  # a plan needs no cache
         write_json(path, asdict(footprint))
@@ -91,9 +91,3 @@ def _fetch_configs(config: BackboneConfig) -> str:
         source.path, source.revision = str(hub.locate(source, weights=False)), None
         files += [file for file in hub.model_files(source) if file.suffix != ".safetensors"]
     return digest_files(files)
-
-
-def _digest_code(config: BackboneConfig) -> list[str]:
-    folders = (Path(name).parent for name in (backbones.__file__, policy.__file__, __file__))
-    sources = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    return [digest_files(sources), digest_code(units, family(config.family))]

@@ -22,8 +22,9 @@ from torch.utils._pytree import tree_leaves
 from backbones.config import BackboneConfig, Hollow
 from backbones.placeholder.inputs import example
 from backbones.registry import build_backbone
+from experiments.training.actions import shard_units
 from experiments.training.memory.footprint import Footprint, Shapes
-from experiments.training.parallel import units
+from experiments.training.parallel import matrices_of
 from policy.config import HeadConfig
 from policy.embodiments.direct import Direct
 from policy.policy import Batch, Policy
@@ -56,7 +57,10 @@ def measure(
     later = max(backward, *(span.most for span in rest))
     inputs = 2 * sum(x.nbytes for x in tree_leaves(batch))  # the next micro-batch's arrive early
     trained = [weight for weight in policy.parameters() if weight.requires_grad]
-    gathered = [sum(weight.nbytes for weight in weights) for weights in units(policy).values()]
+    gathered = [
+        sum(weight.nbytes for weight in weights)
+        for weights in matrices_of(shard_units(policy)).values()
+    ]
     return Footprint(
         frozen=sum(x.nbytes for x in (*policy.parameters(), *policy.buffers()))
         - sum(weight.nbytes for weight in trained),

@@ -5,20 +5,48 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 
-from experiments.analysis.comparisons import compare
+from experiments.analysis.comparisons import compare, pool_variances
 from experiments.analysis.conditions import Condition
+from experiments.analysis.metrics import SUCCESS
 from experiments.analysis.score_table import summarise
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
-from experiments.analysis.statistics import Sample, detectable_gap, holm, interval, paired, welch
+from experiments.analysis.statistics import (
+    Sample,
+    detectable_gap,
+    holm,
+    interval,
+    missed_rate,
+    paired,
+    pool,
+    welch,
+)
 
 STUDIES, SEEDS = 1000, 3
 
 
 def judge(scores):
-    rows = [Row(s.condition.backbone, s.condition, {s.split: s}, []) for s in scores]
-    return compare(Section("b", False, rows), list(combinations(rows, 2)))
+    """As a report does: all pairs, on all splits."""
+    rows = {}
+    for s in scores:
+        row = rows.setdefault(s.condition, Row(s.condition.backbone, s.condition, {}, []))
+        row.scores[s.split] = s
+    section, pairs = (
+        Section("b", SUCCESS, list(rows.values())),
+        list(combinations(rows.values(), 2)),
+    )
+    pool_variances(section, pairs)
+    return compare(section, pairs, None, {})
+
+
+def score(backbone, values, episodes, split="s"):
+    sample, condition = (
+        Sample(values, len(values) * episodes),
+        Condition("b", str(backbone), "", {}),
+    )
+    return Score(condition, split, SUCCESS, range(len(values)), 0, sample)
 
 
 def simulate(rng, truths, spread, tasks=24, episodes=50):
@@ -26,10 +54,7 @@ def simulate(rng, truths, spread, tasks=24, episodes=50):
     ease = np.linspace(-0.6, 0.6, tasks) * min(*truths, 1 - max(truths))
     runs = np.array(truths)[:, None, None] + rng.normal(0, spread, (len(truths), SEEDS, 1))
     means = rng.binomial(episodes, np.clip(runs + ease, 0, 1)).mean(axis=2) * 100 / episodes
-    return [
-        Score(Condition("b", str(n), ""), "s", range(SEEDS), 0, Sample(m, SEEDS * tasks * episodes))
-        for n, m in enumerate(means.tolist())
-    ]
+    return [score(n, values, tasks * episodes) for n, values in enumerate(means.tolist())]
 
 
 def rates(studies, truth):
@@ -89,25 +114,74 @@ def test_a_gap_of_five_run_sds_is_found(spread):
     assert found >= 0.8
 
 
-@pytest.mark.parametrize(("seeds", "comparisons"), [(2, 1), (3, 1), (3, 7), (3, 28), (5, 7)])
+@pytest.mark.parametrize(("seeds", "comparisons"), [(3, 1), (3, 7), (5, 7)])
 def test_the_detectable_gap_has_80_percent_power(seeds, comparisons):
-    a, b = np.random.default_rng(0).normal(size=(2, seeds, 20_000))
-    tested = stats.ttest_ind(a + detectable_gap(seeds, comparisons), b, equal_var=False)
-    assert np.mean(tested.pvalue < 0.05 / comparisons) == pytest.approx(0.8, abs=0.01)
+    rng, gap = np.random.default_rng(1), detectable_gap(seeds, comparisons, 2, 400)
+    truths = rng.normal([[50 + gap / 2], [50 - gap / 2]], 2, (2000, 2, seeds))
+    studies = (rng.binomial(400, truths / 100) / 4).tolist()
+    p_values = [welch(*pool([Sample(side, 400 * seeds) for side in s]))[1] for s in studies]
+    assert np.mean(np.array(p_values) < 0.05 / comparisons) == pytest.approx(0.8, abs=0.03)
+    assert detectable_gap(seeds, comparisons, 2, 100) > 1.5 * gap
+
+
+SHAPES = {
+    "normal": lambda rng, size: rng.normal(60, 3, size),
+    "tied": lambda rng, size: rng.normal(84, 0.5, size),
+    "ceiling": lambda rng, size: 100 * expit(rng.normal(logit(0.98), 1, size)),
+    "skewed": lambda rng, size: 90 - rng.exponential(10, size),
+    "lumpy": lambda rng, size: rng.choice([82, 99], size) + rng.normal(0, 0.7, size),
+    "bimodal": lambda rng, size: rng.choice([85, 20], size) + rng.normal(0, 3, size),
+}
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize(("backbones", "splits", "count"), [(2, 1, 800), (8, 1, 300), (3, 5, 300)])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_unlucky_seeds_seldom_make_a_winner(shape, backbones, splits, count, seeds):
+    rng = np.random.default_rng(0)
+    truths = SHAPES[shape](rng, (count, backbones, splits, seeds)).clip(0, 100)
+    studies = truths.round() if shape in ("tied", "lumpy") else rng.binomial(100, truths / 100)
+    wins = [
+        any(each.significant for each in judge(
+            score(b, study[b][s], 100, str(s)) for b, s in np.ndindex(backbones, splits)
+        ))
+        for study in studies.tolist()
+    ]  # fmt: skip
+    print(f"false wins {np.mean(wins):.1%}")
+    assert np.mean(wins) <= 0.065
+
+
+def test_a_tie_makes_no_jump():
+    tied, near = (
+        judge([score("a", a, 100), score("b", b, 100)])[0]
+        for a, b in (([82] * 3, [86] * 3), ([82, 83, 82], [86, 87, 86]))
+    )
+    assert (tied.p_value, near.p_value) == pytest.approx((0.25, 0.25), abs=0.01)
+    [two] = judge([score("a", [50, 50], 100), score("b", [50, 50], 100)])
+    assert -25 < two.gap.low < -10
+
+
+def test_five_seeds_borrow_no_variance():
+    for seeds, found in ((4, False), (5, True)):
+        steady = [score(n, [n] * seeds, 100) for n in (60, 75)]
+        assert (
+            judge([*steady, score("c", [20, 85, 20, 85, 20][:seeds], 100)])[0].significant == found
+        )
+    assert missed_rate(5) == pytest.approx(45.07, abs=0.01)
 
 
 def test_a_plan_needs_no_heavy_library():
     code = "import sys, experiments.analysis.statistics; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "matplotlib"} & set(loaded)
-    assert detectable_gap(1, 1) == np.inf
+    assert detectable_gap(1, 1, 2, 100) == np.inf
 
 
-def test_welch_is_scipys():
+def test_above_its_floor_welch_is_scipys():
     rng = np.random.default_rng(0)
     for _ in range(50):
         a, b = (rng.normal(50, rng.uniform(1, 3), rng.integers(2, 7)) for _ in "ab")
-        gap, p_value = welch(Sample(list(a), 300), Sample(list(b), 300))
+        gap, p_value = welch(Sample(list(a), 10**9), Sample(list(b), 10**9))
         theirs = stats.ttest_ind(a, b, equal_var=False)
         assert (p_value, *gap[1:]) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
 

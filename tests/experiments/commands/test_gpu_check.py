@@ -10,7 +10,7 @@ import torch
 
 from backbones.registry import FAMILIES
 from experiments.training import checkpoints
-from policy.heads.flow import Head
+from policy.heads.flow import FlowHead
 
 ROOT = Path(__file__).parents[3]
 QUICK = ["doctor", "gpu=true", "quick=true", "device=cpu", "precision=bfloat16"]
@@ -38,7 +38,7 @@ def test_each_fault_is_found_and_the_other_checks_still_run(refusal, monkeypatch
     def sample(self, taps, mask, state, noise):
         return noise * (1 + torch.is_autocast_enabled("cpu"))
 
-    monkeypatch.setattr(Head, "sample", sample)  # blind, and wrong in bfloat16
+    monkeypatch.setattr(FlowHead, "sample", sample)  # blind, and wrong in bfloat16
     monkeypatch.setattr(checkpoints, "restore_optimiser", lambda *_: None)
     monkeypatch.setattr(torch.compiler, "set_stance", lambda _: 1 / 0)
     told = refusal(*QUICK, "backbones=dinov2_small", f"out={tmp_path / 'found.json'}")

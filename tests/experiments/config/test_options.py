@@ -4,6 +4,8 @@ from importlib.metadata import version
 
 import pytest
 
+from experiments.commands.cli import HANDLERS
+from experiments.config import reference
 from experiments.config.commands import COMMANDS
 from experiments.config.options import Options
 from octap import OctapError
@@ -55,6 +57,10 @@ def test_paths_arrive_as_typed(text):
         ("hydra/launcher=slurm", "hydra/launcher"),
         ("hydra.launcher.n_jobs=2", "needs a launcher"),
         ("processes=0", "at least 1"),
+        ("policy.width=1000000", "may be 16,384 at most"),
+        ("train.batch_size=1000000000", "may be 1,048,576 at most"),
+        ("train.betas=" + "[" * 2000, "cannot read the value"),
+        ("backbone.name=\udc80", "not valid Unicode"),
         ("seed", "key=value"),
         ("out=", "needs out="),
     ],
@@ -75,7 +81,8 @@ def test_a_missing_extra_is_named(option, extra, refusal, monkeypatch):
 
 
 def test_a_mistake_is_found_before_torch_is_imported():
-    code = "import sys, experiments.commands.cli as c; c.main(['demo', 'x=1']); print('torch' in sys.modules)"
+    code = "import sys, experiments.commands.cli as c; c.main(['demo', 'x=1']); "
+    code += "print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
@@ -84,7 +91,8 @@ def test_a_library_cannot_swallow_ctrl_c_as_it_loads(tmp_path):
         "import signal\ntry:\n    signal.raise_signal(2)\nexcept BaseException:\n    pass\n"
     )
     code = (
-        "import signal, experiments.commands.cli as c; signal.signal(2, signal.default_int_handler); "
+        "import signal, experiments.commands.cli as c; "
+        "signal.signal(2, signal.default_int_handler); "
         "c._dispatch = lambda _: __import__('greedy'); c.main([])"
     )
     ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
@@ -161,9 +169,11 @@ def test_a_group_file_as_people_save_it(text, tmp_path):
         (f"{RECIPE}\tlr: 1".encode(), "mine.yaml", r"line 6: found character '\t'"),
         (f"{RECIPE}  lrr: 1".encode(), "mine.yaml", "Key 'lrr' not in"),
         (b"defaults: small", "mine.yaml", "must be a list"),
+        (b"a: " + b"[" * 5000 + b"]" * 5000, "mine.yaml", "nested too deeply"),
+        (b'a: "\\ud83d"', "mine.yaml", "nicode"),
         (RECIPE.encode(), "mine.yml", "only .yaml"),
     ],
-    ids=["UTF-16", "twice", "tab", "typo", "defaults", "yml"],
+    ids=["UTF-16", "twice", "tab", "typo", "defaults", "deep", "surrogate", "yml"],
 )
 def test_a_faulty_group_file_is_named_with_its_cause(content, name, message, refusal, tmp_path):
     said = refusal("train", *own_recipe(tmp_path, content, name))
@@ -184,7 +194,19 @@ def test_the_small_recipe_trains_on_every_action_whatever_the_horizon():
     assert job("policy=small", "policy.horizon=4").config.data.stride == 4
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help(octap, capsys, command):
+@pytest.mark.parametrize("command", HANDLERS)
+def test_help_explains_every_option(octap, capsys, command):
     octap(command, "--help")
-    assert capsys.readouterr().out.startswith(f"usage: octap {command} ")
+    said = capsys.readouterr().out
+    assert said.startswith(f"usage: octap {command}")
+    for key in Options(command).types if command in COMMANDS else ["reference"]:
+        assert " ".join(reference.meanings(command)[key].split()[:2]) in " ".join(said.split())
+
+
+def test_what_a_users_benchmark_file_changes_is_spelled_out(tmp_path):
+    (tmp_path / "benchmark").mkdir()
+    text = "# @package _global_\ndefaults: [robotwin]\nbenchmark: {scenes: clean}"
+    (tmp_path / "benchmark" / "mine.yaml").write_text(text)
+    [mine] = Options("train", tmp_path).jobs([*TRAIN, "benchmark=mine"])
+    assert mine.changes == job("benchmark=robotwin", "benchmark.scenes=clean").changes
+    assert mine.changes["benchmark.scenes"] == "clean"

@@ -16,7 +16,7 @@ from experiments.runs.run import Run
 from experiments.runtime.digests import digest_files
 from experiments.runtime.files import make_missing
 from experiments.training import identity as data_identity
-from experiments.training.loop import Trainer
+from experiments.training.trainer import Trainer
 
 LONG = "train.updates=4"
 
@@ -124,16 +124,6 @@ def test_nothing_learnt_from_a_changed_file_is_saved(
         flip_a_byte(root)
     octap(*line("a", LONG))
     assert "Resuming after update 3" in capsys.readouterr().err
-
-
-def test_a_new_seed_pools_with_a_trial_that_was_hashed(line, stored, octap, monkeypatch, tmp_path):
-    with monkeypatch.context() as patch:
-        patch.setattr(contents, "AT_ONCE", float("inf"))  # as every run up to 0.3.0
-        octap(*line("old"))
-    shutil.rmtree(tmp_path / "cache")
-    octap(*line("new", "seed=1"))
-    octap(*line("old"))
-    assert stored("new").training == stored("old").training
 
 
 def test_a_process_makes_other_entries_while_one_is_taken(tmp_path):

@@ -16,7 +16,9 @@ from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
 from experiments.runs.run import Run
 from experiments.runtime.digests import digest_files
+from experiments.runtime.distributed import Ranks
 from experiments.training.batches import Batches
+from experiments.training.schedule import positions
 from octap import OctapError, Policy
 from octap.formats import read_lines
 
@@ -61,7 +63,7 @@ def test_statistics_of_several_folders_are_those_of_their_union(tmp_path):
         for kind, field in (("state", "state"), ("action", "actions")):
             x = np.concatenate([getattr(e, field) for e in used], dtype=float)
             np.testing.assert_allclose(
-                samples.moments(kind)[1:], [x.min(0), x.max(0), x.mean(0), x.var(0)]
+                samples.moments(kind, 4)[1:], [x.min(0), x.max(0), x.mean(0), x.var(0)]
             )
 
 
@@ -206,7 +208,8 @@ def test_augmentation_follows_the_seed_alone(tmp_path):
     def images(seed, jitter, micro_batch_size=4):
         train = replace(recipe, updates=1, batch_size=4, micro_batch_size=micro_batch_size)
         batches = Batches(samples, lambda images, _: images, None, jitter, train, 4, seed)
-        return [image.tobytes() for n in range(batches.parts) for image in batches(n).inputs]
+        parts = positions(train, Ranks(), [1])
+        return [image.tobytes() for part in parts for image in batches(part).inputs]
 
     jitter, crop_alone = dataset.benchmark.jitter, {"brightness": 0}
     assert images(0, jitter) == images(0, jitter) == images(0, jitter, micro_batch_size=3)
@@ -279,7 +282,7 @@ def test_the_error_is_0_for_the_recording_and_100_for_the_mean(custom_run, score
             true = [EPISODES[e].actions.take(f + steps, axis=0, mode="clip") for e, f in places]
             return (1 - share) * np.stack(true) + share * mean
 
-        monkeypatch.setattr(Policy, "act_batch", act_batch)
+        monkeypatch.setattr(Policy, "sample_chunks", act_batch)
         assert score(f"run={custom_run}")["error_percent"] == pytest.approx(100 * share, abs=1e-3)
     away = np.abs(np.concatenate([EPISODES[e].actions for e in held]) - mean).mean(axis=0)
     stored = dict(held_out(custom_run)["mean_absolute_error"])

@@ -6,15 +6,12 @@ from types import SimpleNamespace
 import lerobot_datasets as made
 import numpy as np
 import pytest
-import torch
-from torchvision.transforms.v2 import ColorJitter, functional
 
 from envs.readers import video
 from envs.readers.lerobot_reader import LeRobotDemonstrations
-from envs.robocasa_gr1.benchmark import RobocasaGr1
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.frame_cache import FrameCache
-from experiments.training.batches import Batches, jittered, turn_hue
+from experiments.training.batches import Batches
 from octap import OctapError
 
 EPISODES = made.episodes([50, 1, 17, 32])
@@ -113,20 +110,3 @@ def test_frames_in_order_are_exact_and_need_few_seeks(tmp_path, monkeypatch, str
         if number == 42:
             assert video.count_frames(path) == 99  # which moves the same file's position
     assert more or len(seeks) < 8
-
-
-@pytest.mark.parametrize("shape", [(1, 224, 224), (1, 384, 320), (3, 37, 51)])
-def test_jitter_is_torchvisions(shape):
-    rng = np.random.default_rng(0)
-    for seed in range(12):
-        views = rng.integers(0, 256, (*shape, 3), np.uint8)
-        strengths = RobocasaGr1.jitter | {"hue": 0.08 * (seed % 3 > 0)}
-        torch.manual_seed(seed)
-        expected = ColorJitter(**strengths)(torch.from_numpy(views).movedim(-1, -3))
-        assert np.array_equal(jittered(views, strengths, seed), expected.movedim(-3, -1))
-
-
-@pytest.mark.parametrize("turn", [-0.5, -1 / 6, -1e-9, 0.0, 0.0731, 1 / 3])
-def test_hue_is_torchvisions_on_greys_and_pure_colours_too(turn):
-    planes = torch.from_numpy(np.indices((52,) * 3, np.uint8).reshape(1, 3, 52, -1) * 5)
-    assert torch.equal(turn_hue(planes, turn), functional.adjust_hue(planes, turn))

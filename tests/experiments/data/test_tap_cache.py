@@ -115,3 +115,26 @@ def test_an_interrupted_or_truncated_entry_is_completed(train, tiny, tmp_path, m
     train()
     assert entry.read_bytes() == whole
     assert sum(calls[10:]) == 26 * (2 + 4) - 4 * tap_cache.BATCH
+
+
+def test_zeros_in_an_entry_are_noticed(train, tiny, refusal, tmp_path):
+    [entry] = train()[1]
+    entry.write_bytes((whole := entry.read_bytes())[:9000] + bytes(64) + whole[9064:])
+    said = refusal(
+        "train",
+        *tiny,
+        *ONE_PASS,
+        "train.updates=4",
+        f"cache.dir={tmp_path}",
+        f"out={tmp_path / 'b'}",
+    )
+    assert f"{entry.parent} is damaged" in said
+
+
+def test_code_that_gives_other_taps_gets_an_entry_of_its_own(train, monkeypatch):
+    train()
+    with monkeypatch.context() as patch:
+        patch.setattr("policy.policy.plain_norm", lambda x: x / 2)
+        assert len(train()[1]) == 2
+    said, entries = train()
+    assert "Using cached taps" in said and len(entries) == 2

@@ -194,7 +194,9 @@ def test_every_embodiment_takes_and_gives_what_lerobot_is_told():
         shapes = {k.rpartition(".")[2]: v["shape"] for k, v in settings["input_features"].items()}
         state = embodiment.state(np.full(shapes.pop("state", 0), 0.5))
         embodiment.images({c: np.zeros((h, w, 3), np.uint8) for c, (_, h, w) in shapes.items()})
-        action = embodiment.to_robot(np.random.default_rng(0).normal(size=embodiment.widths[1]))
+        action = embodiment.decode_chunk(
+            None, np.random.default_rng(0).normal(size=embodiment.widths[1])
+        )
         assert len(state) == embodiment.widths[0]
         assert list(action.shape) == settings["output_features"]["action"]["shape"]
         names = settings.get("action_feature_names")

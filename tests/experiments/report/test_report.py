@@ -15,6 +15,7 @@ from envs.readers.video import write_video
 from experiments.analysis.results import Results
 from experiments.analysis.score_table import summarise
 from experiments.analysis.sections import arrange
+from experiments.config.settings import label
 from experiments.report import curves, markup, page
 from experiments.runs.records import read_records
 from experiments.runs.run import Run
@@ -225,7 +226,7 @@ def test_a_backbone_is_held_to_the_tasks_and_episodes_of_the_others():
 
 
 def test_foreign_records_get_welchs_test_with_holms_correction(report, tmp_path):
-    wins = {"x": [60, 62, 67], "y": [30, 35, 33], "z": [58, 66, 50]}
+    wins = {"x": [60, 52, 67, 70, 58], "y": [30, 45, 23, 35, 33], "z": [58, 66, 50, 45, 60]}
     rows = [
         record
         for backbone in wins
@@ -236,9 +237,12 @@ def test_foreign_records_get_welchs_test_with_holms_correction(report, tmp_path)
     write(tmp_path, rows)
     report()
     found = sheet(tmp_path, "comparisons")
-    assert ",".join(found[0]) == "benchmark,split,a,b,difference,ci_low,ci_high,p_value,p_holm"
+    assert (
+        ",".join(list(found[0])[:9])
+        == "benchmark,split,a,b,difference,ci_low,ci_high,p_value,p_holm"
+    )
     assert [row["a"] + row["b"] for row in found] == ["xy", "xz", "yz"] * 2
-    for row, factor in zip(found, [3, 1, 2] * 2, strict=True):
+    for row, factor in zip(found, [6, 2, 4] * 2, strict=True):
         a, b = wins[row["a"]], wins[row["b"]]
         theirs = stats.ttest_ind(a, b, equal_var=False)
         gap = [float(row[key]) for key in ("difference", "ci_low", "ci_high")]
@@ -311,6 +315,7 @@ def test_what_else_differs_is_named(report, tmp_path, changes, how, differing):
         expected = "" if varies and varies[1:] else differing
         assert ("also differ in" in report()) == bool(expected)
         assert column(tmp_path, "verdicts", "also_differ_in") == [expected]
+        assert bool(column(tmp_path, "comparisons", "p_holm")[0]) == (not expected)
 
 
 def test_a_backbones_files_may_not_change_within_an_ablation(report, tmp_path):
@@ -413,7 +418,7 @@ def test_curves_join_rows_that_differ_in_one_setting(tmp_path):
 
 
 def test_held_out_errors_are_reported_and_compared(tmp_path):
-    errors = {"x": [20, 22, 21], "y": [120, 150, 140]}
+    errors = {"x": [20, 22, 21, 23, 19], "y": [120, 150, 140, 130, 145]}
     for backbone in errors:
         for seed, error in enumerate(errors[backbone]):
             run = write_run(place := tmp_path / backbone / str(seed), backbone, seed, {}, "custom")
@@ -421,7 +426,7 @@ def test_held_out_errors_are_reported_and_compared(tmp_path):
             result["mean_absolute_error"] = [["grip", error / 100]]
             write_json(place / "eval" / "default" / "held_out.json", identity(run) | result)
     page.report(tmp_path)
-    assert column(tmp_path, "held_out", "error_percent") == ["21.00", "136.67"]
+    assert column(tmp_path, "held_out", "error_percent") == ["21.00", "137.00"]
     [row] = sheet(tmp_path, "comparisons")
     theirs = stats.ttest_ind(*errors.values(), equal_var=False)
     assert float(row["p_holm"]) == pytest.approx(theirs.pvalue, rel=1e-5)
@@ -445,9 +450,8 @@ def test_a_whole_report_opens_offline_and_leaves_nothing_stale(tmp_path, monkeyp
     write_video(tmp_path / "a0/0/eval/default/v.mp4", np.zeros((3, 32, 32, 3), np.uint8), 5, False)
     write_study(tmp_path, ["data.percent", "backbone.taps"], arms, name=AWKWARD)
     out = tmp_path / "report"
-    (out / "videos").mkdir(parents=True)
-    for name in ("my notes.tex", f"videos/{'0' * 16}.mp4"):  # a user's, and an old report's
-        (out / name).write_text("earlier")
+    out.mkdir()
+    (out / "my notes.tex").write_text("a user's")
     page.report(tmp_path)
 
     def files():
@@ -528,10 +532,12 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
     run("other", 2, 2, **short)
     name = "other (eval.step_limit=8)"
     said = (
-        f"Not the whole benchmark: evaluated among placeholder assets; {name} trained on 2 of 24 tasks; "
-        f"{name} scored on only some of the tasks."
+        f"Not the whole benchmark: evaluated among placeholder assets; "
+        f"{name} trained on 2 of 24 tasks; {name} scored on only some of the tasks."
     )
     assert f"- {markup.markdown(said)}" in report()
+    assert all("placeholder assets" in scope for scope in column(tmp_path, "summary", "scope"))
+    assert column(tmp_path, "tasks", "name")[-1] == name
     assert markup.latex(said) in (tmp_path / "report" / "success.tex").read_text()
     assert "Not the whole" not in (tmp_path / "report" / "reported.tex").read_text()
 
@@ -596,3 +602,132 @@ def test_a_split_that_tells_no_run_apart_is_named(report, tmp_path, wins):
     assert "every run scored" not in report()
     arm(tmp_path, "y", [wins, wins])
     assert f"On s, every run scored {wins}%" in report()
+
+
+def verdicts(folder):
+    return [text.removeprefix("no verdict: ") for text in column(folder, "verdicts", "verdict")]
+
+
+def test_copied_seeds_get_no_verdict(report, tmp_path):
+    arm(tmp_path, "x", [90, 90, 90], weights="same")
+    arm(tmp_path, "y", [5, 6, 7])
+    report()
+    assert verdicts(tmp_path) == ["seeds with identical weights"]
+
+
+@pytest.mark.parametrize("left", ["a cut line", "a run", "an empty folder"])
+def test_the_survivors_of_a_sweep_get_no_verdict(left, report, tmp_path):
+    for backbone, wins in (("x", 90), ("y", 10)):
+        for seed in range(4):
+            write_run(run := tmp_path / f"backbone={backbone},seed={seed}", backbone, seed)
+            file = write_episodes(run, {"s": {"t": wins + seed}})
+    assert "4 seeds can miss a failure that strikes up to 53% of runs" in report()
+    assert verdicts(tmp_path) == ["real"]
+    file.write_text(file.read_text()[:50])
+    if left != "a cut line":
+        shutil.rmtree(run / "eval" if left == "a run" else run)
+        run.mkdir(exist_ok=True)
+    assert "y has no records of seed 3" in report() and verdicts(tmp_path) == ["seeds are missing"]
+
+
+def test_a_foreign_file_cut_in_a_seeds_first_line_withholds_the_verdicts(report, tmp_path):
+    write(
+        tmp_path,
+        [
+            r
+            for b, n in ("x9", "y1")
+            for s in range(3)
+            for r in records(10 * int(n), backbone=b, seed=s)
+        ],
+    )
+    with (tmp_path / "episodes.jsonl").open("a") as file:
+        file.write('{"benchmark": "b", "backbone": "y", "se')
+    assert "may have lost a seed" in report() and verdicts(tmp_path) == [
+        "a records file is cut off"
+    ]
+
+
+def test_a_studys_family_is_all_it_declares_or_its_primary_comparisons(report, tmp_path):
+    wins = {"x": [80, 82, 84], "y": [40, 44, 42], "z": [60, 62, 64]}
+    write_study(tmp_path, ["backbone"], [arm(tmp_path, b, wins[b], splits="st") for b in wins])
+    for reference in (None, "y"):
+        report(reference)
+        first = sheet(tmp_path, "comparisons")[0]
+        assert float(first["p_holm"]) == pytest.approx(6 * float(first["p_value"]), rel=1e-4)
+    file = tmp_path / "study.json"
+    write_json(file, json.loads(file.read_text()) | {"primary": [["y", "x", "s"]]})
+    report()
+    first, second, *_ = sheet(tmp_path, "comparisons")
+    assert first["p_holm"] == first["p_value"] and second["ci_low"]
+    assert verdicts(tmp_path) == ["real", *["not a primary comparison"] * 5]
+
+
+def test_a_users_own_files_in_the_report_folder_are_never_touched(report, tmp_path):
+    arm(tmp_path, "x", [5])
+    (out := tmp_path / "report").mkdir()
+    for name in ("index.html", "loss.png"):
+        (out / name).write_text("mine")
+    with pytest.raises(OctapError, match=r"holds index\.html, which no report lists"):
+        report()
+    (out / "index.html").rename(out / "mine.html")
+    report()
+    assert (out / "mine.html").read_text() == (out / "loss.png").read_text() == "mine"
+
+
+def test_any_named_metric_is_scored_and_compared(tmp_path):
+    write(tmp_path, [
+        record | {"metrics": {"reward": -level - seed - record["episode"]}}
+        for backbone, level in (("x", 0), ("y", 50))
+        for seed in range(3)
+        for record in records(1, 3, backbone=backbone, seed=seed)
+    ])  # fmt: skip
+    page.report(tmp_path)
+    assert column(tmp_path, "summary-reward", "reward") == ["-2.00", "-52.00"]
+    assert column(tmp_path, "summary-reward", "ci_low")[0] == "-4.48"
+    assert column(tmp_path, "verdicts-reward", "verdict") == ["real"]
+    assert column(tmp_path, "verdicts", "verdict") == ["within noise"]
+    assert (tmp_path / "report" / "scores-reward.pdf").exists()
+
+
+def test_failures_and_simple_solvers_are_reported(report, tmp_path):
+    reasons = [None] * 5 + ["wrong object"] * 3 + ["dropped"] * 2
+    write(tmp_path, [
+        record | {"failure": reason, "baselines": {"chance": (0.25, 0.5)[record["episode"] % 2]}}
+        for record, reason in zip(records(5, 10), reasons, strict=True)
+    ])  # fmt: skip
+    assert "| x, s | 30.0 | 20.0 |" in (text := report()) and "| (chance) |  | 37.5 |" in text
+    assert column(tmp_path, "failures", "reason") == ["wrong object", "dropped"]
+
+
+def test_a_revised_split_never_pools_with_its_earlier_records():
+    old, new = summarise(records(10) + records(90, seed=1, revision=2))[::-1]
+    assert (old.split, old.estimate.value, new.split, new.estimate.value) == ("s_v1", 10, "s", 90)
+    assert summarise(records(10))[0].split == "s"
+
+
+def test_a_path_is_not_read_as_settings():
+    path, variant = "runs/lr=1,seed=0,train.lr=2/model", "data=1,backbone.model.path={},train.lr=3"
+    [old] = summarise(records(1, variant=variant.format(path)))
+    assert old.condition.settings == {"data": "1", "backbone.model.path": path, "train.lr": "3"}
+    settings = {"backbone.model.path": "a,train.lr=2"}
+    [new] = summarise(records(1, variant=label(settings), settings=settings))
+    assert new.condition.settings == settings
+
+
+def test_a_control_from_a_group_file_stays_out_of_ablation_figures(tmp_path):
+    for n in (2, 4):
+        arm(tmp_path, "x", [5], {"backbone.taps": n}, f"x{n}")
+        write_episodes(tmp_path / f"x{n}/0", {"s": {"t": 0}}, 9, {"eval": "my"}, control="blank")
+    [section] = arrange(Results.read(tmp_path))
+    found = curves.sweeps(section)
+    assert list(found) == ["backbone.taps"] and list(found["backbone.taps"]) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("[" * 100_000, "nested too deeply"), ('{"a": "\\ud83d"}', "Unicode")],
+    ids=["deep", "surrogate"],
+)
+def test_an_unreadable_line_is_named(line, message, refusal, tmp_path):
+    (tmp_path / "episodes.jsonl").write_text(line + "\n")
+    assert message in (said := refusal("report", tmp_path)) and "line 1" in said

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.commands.cli import main
 from experiments.training import checkpoints
-from experiments.training.loop import Trainer
+from experiments.training.trainer import Trainer
 from octap import Policy
 from octap.formats import read_lines
 from policy.heads.layers import Attention

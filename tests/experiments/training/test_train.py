@@ -13,8 +13,9 @@ from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
 from experiments.runs.run import Run
 from experiments.runtime.files import exclusive
+from experiments.training.actions import ActionObjective
 from experiments.training.batches import Batches
-from experiments.training.loop import learning_rate
+from experiments.training.schedule import learning_rate
 from octap import Policy
 from octap.formats import read_lines
 
@@ -165,8 +166,12 @@ def test_steps_past_the_end_count_for_nothing(tiny, dataset, finished_run, tmp_p
 
     config = Options("train").jobs([*tiny, "train.batch_size=16", "out=o"])[0].config.train
     batches = Batches(samples, policy.backbone.prepare, None, None, config, 8, seed=0)
-    batch = batches(0)
-    assert batches.valid_steps(0) == batch.valid.sum() < batch.valid.numel()
+    batch = batches(range(16))
+    assert (
+        ActionObjective(policy, batches)(batch, range(16)).cells
+        == batch.valid.sum()
+        < batch.valid.numel()
+    )
     parts = [policy(batch._replace(valid=cells)) for cells in (batch.valid, ~batch.valid)]
     torch.testing.assert_close(sum(parts), policy(batch._replace(valid=batch.valid | True)))
     assert min(parts) > 0

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from backbones.hardware import repeatable
 from experiments.data.synthetic import made_up_run
 from experiments.runtime.distributed import Ranks
-from experiments.training.loop import Trainer
-from experiments.training.monitor import entropies
-from experiments.training.train import make_batches, new_policy, read_data
-from experiments.training.tuning import compile_blocks, repeatable
+from experiments.training.actions import compile_blocks
+from experiments.training.train import make_objective, new_policy, read_data
+from experiments.training.trainer import Trainer
 from policy.cuda_graphs import describe
 
 
@@ -15,13 +15,14 @@ def test_a_stacks_blocks_share_one_whole_graph_and_give_the_eager_gradient():
     with made_up_run(options, 16, random=True, tiny=True) as job:
         data, samples = read_data(job.config)
         policy = new_policy(job.config, job.config.backbone, samples)
-        batches = make_batches(job.config, policy, data, samples, None, Ranks())
-        first, second = batches(0), batches(1)
-    trainer, graphs = Trainer(policy, batches), []
+        objective = make_objective(job.config, policy, data, samples)
+        first, second = objective.load(range(8)), objective.load(range(8, 16))
+    trainer, graphs = Trainer(objective, job.config.train, 0, Ranks()), []
     expected = trainer.backward(2, [second])
     compile_blocks(policy, backend=lambda graph, _: graphs.append(graph) or graph)
     trainer.backward(1, [first])
-    with entropies(policy, wanted=True) as watched:
+    trainer.optimiser.zero_grad()
+    with objective.watching() as watched:
         assert trainer.backward(2, [second]) == pytest.approx(expected, rel=1e-5)
     assert len(graphs) == 4  # the tower's, the decoder's, and the head's two kinds
     assert len(watched) == 2

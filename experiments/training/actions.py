@@ -1,0 +1,116 @@
+"""The objective of a policy: flow matching on chunks of demonstrated actions."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from experiments.data import text_cache
+from experiments.runtime.distributed import Ranks
+from experiments.training.batches import Batches
+from experiments.training.objective import Callback, Loss, Objective
+from experiments.training.schedule import positions
+from policy.heads.dropout import draw_keys, give_keys
+from policy.heads.layers import Attention
+from policy.policy import Batch, Policy
+
+LONG_RUN = 10_000  # updates; compiling takes some seconds for each length of input
+WATCHED = 16  # rows of a micro-batch whose attention is measured
+
+
+class ActionObjective(Objective):
+    model: Policy
+    load: Batches
+
+    def __init__(self, policy: Policy, batches: Batches) -> None:
+        super().__init__()
+        self.model, self.load = policy, batches
+        self.device, self.precision = policy.device, policy.precision
+        self.may_skip_weights = not policy.backbone.frozen
+        # By the run's settings alone, so that a resumed run does as it did before.
+        fast = self.device.type == "cuda" and self.precision == torch.bfloat16
+        if fast and batches.train.updates >= LONG_RUN:
+            compile_blocks(policy)
+
+    def forward(self, batch: Batch, places: Sequence[int]) -> Loss:
+        keys = draw_keys(self.load.train.batch_size)[list(places)]
+        give_keys(self.model.head, keys.to(self.device, non_blocking=True))
+        loss = Loss(self.model(batch), batch.valid.sum())
+        give_keys(self.model.head, None)
+        return loss
+
+    def parameter_groups(self) -> dict[str, nn.Module]:
+        return {"lr": self.model.head, "backbone_lr": self.model.backbone}
+
+    def shard_units(self) -> list[nn.Module]:
+        return shard_units(self.model)
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.model.own_weights()
+
+    def load_weights(self, folder: Path) -> None:
+        self.model.load_weights(folder)
+
+    @contextmanager
+    def watching(self) -> Iterator[dict[str, float]]:
+        """Two entropies. Near 0, attention has collapsed onto single keys."""
+        found: dict[str, float] = {}
+
+        def measure(name: str, layer: Attention, inputs: tuple[Tensor | None, ...]) -> None:
+            if name not in found:
+                rows: list[Any] = [x if x is None else x[:WATCHED] for x in inputs]
+                found[name] = float(layer.entropy(rows[0], rows[1], rows[3]))
+
+        owners = {
+            "resampler_entropy": self.model.head.conditioner.resampler,
+            "first_block_entropy": self.model.head.dit.blocks[0],
+        }
+        with ExitStack() as hooks:
+            for name, owner in owners.items():
+                if owner is not None:
+                    layer = owner.get_submodule("attend")
+                    hooks.enter_context(layer.register_forward_pre_hook(partial(measure, name)))
+            yield found
+
+
+class EncodeAhead(Callback):
+    """Gives a backbone's text encoder the instructions of the next updates."""
+
+    def __init__(self, read: text_cache.ReadAhead, batches: Batches, ranks: Ranks) -> None:
+        self.read, self.batches, self.ranks, self.until = read, batches, ranks, 0
+
+    def on_start(self, done: int) -> None:
+        self.after_update(done)
+
+    def after_update(self, update: int) -> None:
+        train, ranks = self.batches.train, self.ranks
+        if self.read.wanted and not self.batches.cached and self.until <= update < train.updates:
+            span = max(1, text_cache.WINDOW * ranks.count // train.batch_size)
+            self.until = min(update + span, train.updates)
+            ahead = positions(train, ranks, range(update + 1, self.until + 1))
+            self.read(text for part in ahead for text in self.batches.instructions(part))
+            ranks.wait()  # another may have had far more to encode
+
+
+def shard_units(policy: Policy) -> list[nn.Module]:
+    # The head is one unit: its blocks' keys and values are made before the blocks run.
+    return [*policy.backbone.blocks(), policy.head]
+
+
+def compile_blocks(policy: Policy, backend: Any = "inductor") -> None:
+    """A stack's blocks share their kernels. Hooks, so taps and sharding too, stay outside."""
+    settings: Any = torch._dynamo.config
+    # Past a limit, which shapes are compiled would depend on where a run was resumed.
+    settings.recompile_limit = settings.accumulated_recompile_limit = sys.maxsize
+    settings.optimize_ddp = False  # it would cut up a block, which is no larger than a few buckets
+    # The first block's attention is watched by a hook, and the last has shapes of its own.
+    blocks = list(policy.head.dit.blocks)[1:-1]
+    # A frozen backbone must give the same taps as its cache holds.
+    for block in blocks + ([] if policy.backbone.frozen else policy.stacked_blocks()):
+        # Kernels for any shape would be tuned to the first one met, which a resume changes.
+        block.forward = torch.compile(block.forward, dynamic=False, backend=backend)
