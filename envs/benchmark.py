@@ -74,6 +74,8 @@ class SimulatedBenchmark(Benchmark):
     splits: ClassVar[tuple[str, ...]]
     episodes: ClassVar[int]  # of each task, by default
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
+    # By split, and 1 where absent: raised when a change could move only that split's scores.
+    revisions: ClassVar[dict[str, int]] = {}
     fps: ClassVar[int]  # of its videos
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
     sources: ClassVar[tuple[str, ...]] = ()  # facts of a simulator that change a seed's scene
@@ -89,6 +91,10 @@ class SimulatedBenchmark(Benchmark):
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:
         """The tasks of a split, for a run that trained on these."""
         return trained.tasks
+
+    def baselines(self, episode: Episode) -> dict[str, float]:
+        """The expected success, 0 to 1, of solvers with perfect control and partial knowledge."""
+        return {}
 
     def identify(self, installation: Installation) -> dict[str, str]:
         """What tells this installation from others, beyond the versions of its libraries."""

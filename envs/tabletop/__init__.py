@@ -1,1 +1,1 @@
-"""The built-in benchmark: a Panda arm, three objects and an instruction that names one."""
+"""The built-in benchmark: a Panda arm, a few objects and an instruction that names one."""

@@ -15,12 +15,14 @@ from envs.benchmark import (
 )
 from envs.demonstrations import Folder, require_root
 from envs.readers.lerobot_reader import LeRobotDemonstrations
-from envs.tabletop.scenes import POOLS, draw_scene, instruction
+from envs.tabletop.baselines import baselines
+from envs.tabletop.scenes import SPLITS, draw_scene, instruction, nameable
 from envs.workers import SimulatorSpec
 from octap.errors import naming, require
 from octap.formats import read_json
 
-STEP_LIMITS = {"lift": 48, "place": 96}  # three times what the expert takes
+# Three times what the expert takes.
+STEP_LIMITS = {"lift": 48, "place": 96, "select": 48, "relate": 48}
 RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
 RECIPE_KINDS = {
     "tasks": list, "episodes": int, "randomised": bool, "image_size": int, "seed": int,
@@ -32,9 +34,15 @@ RECIPE_KINDS = {
 class Tabletop(SimulatedBenchmark):
     name = "tabletop"
     tasks = tuple(STEP_LIMITS)
-    splits = tuple(POOLS)
+    default_tasks = ("lift",)  # to collect: what the default recipe has the updates to learn
+    splits = SPLITS
     episodes = 100
     version = 1
+    revisions: ClassVar = {
+        "unseen_appearance": 2,
+        "unseen_object_types": 2,
+        "unseen_combinations": 2,
+    }
     has_wrong_instructions = True
     fps = 10
     jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
@@ -88,10 +96,17 @@ class Tabletop(SimulatedBenchmark):
     def test_episode(self, split: str, task: str, index: int, seed: int) -> Episode:
         return _episode("test", split, task, index, seed)
 
+    def practice_episode(self, split: str, task: str, index: int) -> Episode:
+        """A scene like the split's test scenes, but never one of them."""
+        return _episode("practice", split, task, index, 0)
+
     def demonstration_episode(self, task: str, index: int, seed: int, randomised: bool) -> Episode:
         """A training scene. With `randomised`, every second one has textures and clutter."""
         split = "clean2random" if randomised and index % 2 else "in_distribution"
         return _episode("demonstration", split, task, index, seed)
+
+    def baselines(self, episode: Episode) -> dict[str, float]:
+        return baselines(episode.scene)
 
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         folder = Path(__file__).with_name("sim")
@@ -101,17 +116,18 @@ class Tabletop(SimulatedBenchmark):
 
 
 def _episode(purpose: str, split: str, task: str, index: int, seed: int) -> Episode:
-    # Tests and demonstrations draw from separate streams, so no choice of seeds makes them meet.
+    # Each purpose draws from a stream of its own, so no choice of seeds makes two meet.
     rng = episode_stream(f"{purpose}/{split}/{task}", index, seed)
     scene = draw_scene(task, split, rng)
-    other = (scene["target"] + rng.integers(1, len(scene["objects"]))) % len(scene["objects"])
+    named = nameable(scene, task, split)
+    other = named[(named.index(scene["target"]) + rng.integers(1, len(named))) % len(named)]
     return Episode(
         split=split,
         task=task,
         index=index,
         seed=int(rng.integers(2**48)),
         instruction=instruction(scene, scene["target"]),
-        wrong_instruction=instruction(scene, int(other)),
+        wrong_instruction=instruction(scene, other),
         step_limit=STEP_LIMITS[task],
         scene=scene,
     )

@@ -1,4 +1,4 @@
-"""Tabletop as a Gymnasium environment, with the simulator and the scenes of `octap eval`."""
+"""Tabletop as a Gymnasium environment, with the simulator of `octap eval`."""
 
 from dataclasses import asdict
 from string import ascii_lowercase
@@ -28,9 +28,11 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
         split: str = "in_distribution",
         image_size: int = 112,
         render_mode: str | None = None,
+        scenes: str = "practice",
     ) -> None:
-        self.task, self.split, self.render_mode = task, split, render_mode
-        require_choices("", self, {"task": Tabletop.tasks, "split": Tabletop.splits})
+        self.task, self.split, self.render_mode, self.scenes = task, split, render_mode, scenes
+        choices = {"task": Tabletop.tasks, "split": Tabletop.splits, "scenes": ("practice", "test")}
+        require_choices("", self, choices)
         require(render_mode in (None, "rgb_array"), "render_mode must be rgb_array or None")
         require(
             isinstance(image_size, int) and 16 <= image_size <= 4096,
@@ -52,13 +54,17 @@ class TabletopEnv(gymnasium.Env[Observation, np.ndarray]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """Seed N gives the scene of `octap eval`'s episode N."""
+        """Only with `scenes="test"` does seed N give the scene of `octap eval`'s episode N."""
         super().reset(seed=seed)
         index = int(self.np_random.integers(2**62)) if seed is None else seed
         if self._worker is None:
             self._worker = Worker(self._simulator)
             self._stop = finalize(self, self._worker.close)
-        self._episode = episode = self._benchmark.test_episode(self.split, self.task, index, 0)
+        if self.scenes == "test":
+            episode = self._benchmark.test_episode(self.split, self.task, index, 0)
+        else:
+            episode = self._benchmark.practice_episode(self.split, self.task, index)
+        self._episode = episode
         # The limit is kept here, so that the simulator's `done` always means terminated.
         status = self._call("reset", asdict(episode) | {"step_limit": episode.step_limit + 1})
         return self._observe(status, episode), {"is_success": False}

@@ -35,6 +35,10 @@ class Camera:
         self.options.geomgroup[:] = np.arange(len(self.options.geomgroup)) == world.SHOWN
         self.options.sitegroup[:] = 0
 
+    def watch(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """Turns to another model with the same meshes and textures, which the context holds."""
+        self.model, self.data = model, data
+
     def set_look(self, look: dict[str, Any] | None) -> None:
         """Sets the table's texture and the light; None is the clean scene."""
         look, model = look or CLEAN_LOOK, self.model
@@ -44,8 +48,9 @@ class Camera:
         table.matid = model.material("table").id if look["texture"] else -1
         table.rgba = [1, 1, 1, 1] if look["texture"] else [0.62, 0.62, 0.6, 1]
         if look["texture"]:
-            model.tex_data[:] = _texture(look["texture"])
-            mujoco.mjr_uploadTexture(model, self.context, model.texture("table").id)
+            index, pixels = model.texture("table").id, _texture(look["texture"])
+            model.tex_data[model.tex_adr[index] :][: len(pixels)] = pixels
+            mujoco.mjr_uploadTexture(model, self.context, index)
 
     def render(self, size: int) -> np.ndarray:
         """(size, size, 3) RGB bytes."""

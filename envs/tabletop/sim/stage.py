@@ -14,10 +14,12 @@ def arrange(model: mujoco.MjModel, data: mujoco.MjData, scene: dict[str, Any]) -
     """Puts every prop where the scene says. Nothing but physics moves one afterwards."""
     for index, item in enumerate(scene["objects"]):
         name = f"object{index}"
-        for shape in world.SHAPES:
-            _switch(model, model.geom(f"{name}_{shape}").id, on=shape == item["shape"])
-        model.geom_rgba[_geoms(model, name), :3] = item["rgb"]
-        position = world.TABLE_TOP + (*item["position"], world.HALF_HEIGHT)
+        geom = model.geom(f"{name}_{item.get('size', 'usual')}_{item['shape']}")
+        _switch(model, _geoms(model, name), on=False)
+        _switch(model, geom.id, on=True)
+        geom.rgba[:3] = item["rgb"]
+        geom.matid = model.material(item["pattern"]).id if "pattern" in item else -1
+        position = world.TABLE_TOP + (*item["position"], world.half_height(item))
         data.joint(name).qpos = [*position, *world.yaw_quaternion(item["yaw"])]
 
     fixtures = {name: {"position": at, "yaw": 0} for name, at in scene["containers"].items()}

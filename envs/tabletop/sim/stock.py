@@ -21,11 +21,13 @@ from .simulator import Simulator
 class Table(MujocoEnv):  # type: ignore[misc]
     """An action is the arm's servo targets for each step of the physics."""
 
+    objects = world.OBJECTS
+
     def __init__(self) -> None:
         super().__init__(control_freq=1 / CONTROL_PERIOD, renderer="mujoco", hard_reset=True)
 
     def _initialize_sim(self, xml_string: str | None = None) -> None:
-        self.sim = MjSim(world.build_model())
+        self.sim = MjSim(world.build_model(self.objects))
         self.initialize_time(self.control_freq)
         self.model_timestep = self.sim.model.opt.timestep
 
@@ -71,12 +73,14 @@ class Stock(Simulator):
     def __init__(self, image_size: int) -> None:
         self.image_size, self.table = image_size, Table()
 
-    def _begin(self, episode: dict[str, Any]) -> None:
+    def _load(self, objects: int) -> None:
+        self.table.objects = objects
         self.table.reset()
         self.model, self.data = self.table.sim.model._model, self.table.sim.data._data
         self.arm, self.camera = StockArm(self.model, self.data), StockCamera(self.table.sim)
         self.arm.table = self.table
-        self._find_bodies()
+
+    def _begin(self, episode: dict[str, Any]) -> None:
         super()._begin(episode)
         self.camera.draw(self.image_size)
 

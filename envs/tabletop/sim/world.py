@@ -1,11 +1,13 @@
 """The MuJoCo model: robosuite's Panda, gripper and table, and every prop that a scene may use.
 
-It is compiled once. A reset only moves, recolours and switches props, which takes under a
-millisecond and never replaces the render context.
+It is compiled once for each number of objects, since a spare body would change the solver's
+rounding. A reset only moves, recolours and switches props, which takes under a millisecond and
+never replaces the render context.
 """
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import mujoco
@@ -18,12 +20,15 @@ from robosuite.models.tasks import ManipulationTask
 Geom = mujoco.mjtGeom
 
 TABLE_TOP = np.array([0.0, 0.0, 0.8])
-OBJECTS = 3
+OBJECTS = 3  # in the plainest scenes
 CLUTTER = 6
 HALF_HEIGHT = 0.02  # of every shape, so that one grasp height serves all
 CONTAINER_RADIUS = 0.06
 CONTAINER_HEIGHT = 0.035
 TEXTURE_SIZE = 256
+PATTERN_SIZE = 6  # squares along an object's side
+SIZES = {"usual": 1.0, "small": 0.85, "large": 1.2}
+RESIZABLE = ("cube", "cylinder", "ball")
 HIDDEN, SHOWN = 0, 1  # geom groups, as robosuite uses them
 
 SHAPES: dict[str, dict[str, Any]] = {
@@ -41,7 +46,11 @@ def yaw_quaternion(yaw: float) -> list[float]:
     return [np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)]
 
 
-def build_model() -> mujoco.MjModel:
+def half_height(item: dict[str, Any]) -> float:
+    return HALF_HEIGHT * SIZES[item.get("size", "usual")]
+
+
+def build_model(objects: int) -> mujoco.MjModel:
     robot = Panda()
     robot.add_gripper(PandaGripper(idn=0))
     robot.set_base_xpos(TABLE_TOP + (-0.56, 0, 0.1) + robot.bottom_offset)
@@ -54,7 +63,8 @@ def build_model() -> mujoco.MjModel:
     spec.option.enableflags |= mujoco.mjtEnableBit.mjENBL_MULTICCD
     _simplify_looks(spec)
     _add_servos(spec)
-    _add_objects(spec)
+    _add_patterns(spec)
+    _add_objects(spec, objects)
     _add_fixtures(spec)
     spec.worldbody.add_camera(
         name="front", pos=TABLE_TOP + (0.48, 0, 0.7), xyaxes=[0, 1, 0, -0.8, 0, 0.6], fovy=25
@@ -106,23 +116,43 @@ def _add_servos(spec: mujoco.MjSpec) -> None:
             body.gravcomp = 1
 
 
-def _add_objects(spec: mujoco.MjSpec) -> None:
-    """Free bodies that each hold every shape; a scene switches one of them on."""
+def _add_patterns(spec: mujoco.MjSpec) -> None:
+    """Grey materials, which darken parts of an object and keep its hue."""
+    row, column = np.indices((PATTERN_SIZE, PATTERN_SIZE))
+    for name, dark in {"stripes": row % 2, "checks": (row + column) % 2}.items():
+        face = np.kron(255 - 90 * dark, np.ones((8, 8))).astype(np.uint8)
+        texture = spec.add_texture(
+            name=name,
+            type=mujoco.mjtTexture.mjTEXTURE_CUBE,
+            width=len(face),
+            height=6 * len(face),
+            nchannel=3,
+        )
+        texture.data = np.tile(face, (6, 1)).repeat(3).tobytes()
+        spec.add_material(name=name).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+
+
+def _add_objects(spec: mujoco.MjSpec, count: int) -> None:
+    """Free bodies that each hold every shape and size; a scene switches one of them on."""
     corners = np.arange(6) * np.pi / 3
     ring = 0.024 * np.stack([np.cos(corners), np.sin(corners)], axis=1)
     vertices = [[*xy, z] for xy in ring for z in (-HALF_HEIGHT, HALF_HEIGHT)]
     spec.add_mesh(name="prism", uservert=np.ravel(vertices))
-    for index in range(OBJECTS):
+    forms = {f"usual_{shape}": (shape, geometry) for shape, geometry in SHAPES.items()}
+    for size, shape in product(("small", "large"), RESIZABLE):
+        scaled = np.multiply(SHAPES[shape]["size"], SIZES[size])
+        forms[f"{size}_{shape}"] = shape, SHAPES[shape] | {"size": scaled}
+    for index in range(count):
         body = spec.worldbody.add_body(
             name=f"object{index}", mass=0.05, inertia=[1.2e-5] * 3, explicitinertial=True
         )
         body.ipos = [0, 0, 0]
         body.add_freejoint(name=f"object{index}")
-        for shape, geometry in SHAPES.items():
+        for form, (shape, geometry) in forms.items():
             # Rolling friction brings round shapes to rest, as a real table does.
             rolls = shape in ("ball", "egg")
             body.add_geom(
-                name=f"object{index}_{shape}",
+                name=f"object{index}_{form}",
                 condim=6 if rolls else 3,
                 friction=[1, 0.005, 0.002],
                 solref=[0.01, 1],
