@@ -29,7 +29,23 @@ def test_it_passes_gymnasiums_checks_without_a_warning(env):
     check_env(env.unwrapped)
 
 
-def test_a_seed_plays_the_evaluations_episode_to_its_last_image(env):
+@pytest.fixture
+def scored_env():
+    options = {"task": "place", "split": "clean2random", "render_mode": "rgb_array"}
+    with gymnasium.make(ID, scenes="test", **options) as made:
+        yield made
+
+
+def test_no_seed_gives_a_test_scene_unless_asked(env, scored_env):
+    practice, test = (
+        {each.reset(seed=seed)[0]["state"].tobytes() for seed in range(20)}
+        for each in (env, scored_env)
+    )
+    assert len(practice | test) == 40
+
+
+def test_on_request_a_seed_plays_the_evaluations_episode_to_its_last_image(scored_env):
+    env = scored_env
     benchmark = Tabletop()
     episode = benchmark.test_episode("clean2random", "place", 3, 0)
     with start_workers(benchmark.simulator(benchmark.embodiment(112), Installation()), 1) as [sim]:
@@ -70,7 +86,9 @@ def test_a_bad_action_is_refused(env, action):
         env.step(action)
 
 
-@pytest.mark.parametrize("option", [{"task": "stack"}, {"split": "ood"}, {"image_size": 0}])
+@pytest.mark.parametrize(
+    "option", [{"task": "stack"}, {"split": "ood"}, {"image_size": 0}, {"scenes": "eval"}]
+)
 def test_a_bad_argument_is_refused(option):
     with pytest.raises(OctapError, match=f"{next(iter(option))} must be"):
         gymnasium.make(ID, **option)
