@@ -74,6 +74,8 @@ class SimulatedBenchmark(Benchmark):
     splits: ClassVar[tuple[str, ...]]
     episodes: ClassVar[int]  # of each task, by default
     version: ClassVar[int]  # raised whenever a change to the simulator could move a score
+    # By split, and 1 where absent: raised when a change could move only that split's scores.
+    revisions: ClassVar[dict[str, int]] = {}
     fps: ClassVar[int]  # of its videos
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
     sources: ClassVar[tuple[str, ...]] = ()  # facts of a simulator that change a seed's scene
@@ -94,6 +96,10 @@ class SimulatedBenchmark(Benchmark):
         """With their tasks. Randomised scenes are nothing new to a run that trained on some."""
         splits = (s for s in self.splits if not (s == "clean2random" and trained.randomised))
         return {split: self.split_tasks(split, trained) for split in splits}
+
+    def baselines(self, episode: Episode) -> dict[str, float]:
+        """The expected success, 0 to 1, of solvers with perfect control and partial knowledge."""
+        return {}
 
     def identify(self, installation: Installation) -> dict[str, str]:
         """What tells this installation from others, beyond the versions of its libraries."""

@@ -78,7 +78,7 @@ def tiny_models(checkpoint):
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory, octap):
     root = tmp_path_factory.mktemp("collected") / "the robot's data, café ${x}"
-    octap("collect", f"out={root}", "collect.episodes=26")
+    octap("collect", f"out={root}", "collect.episodes=26", "collect.tasks=lift,place")
     return root
 
 

@@ -36,7 +36,7 @@ def demo(job: Job[DemoCommand]) -> None:
     benchmark = get_benchmark(asdict(command.benchmark))
     if not isinstance(benchmark, Tabletop):
         raise OctapError(f"{benchmark.name} has no scripted expert; use `octap train`")
-    tasks = command.collect.tasks or list(benchmark.tasks)
+    tasks = command.collect.tasks or list(benchmark.default_tasks)
     plan_tasks(benchmark, command.eval, Provenance(tasks, command.collect.randomised))
 
     def section(key: str) -> str:

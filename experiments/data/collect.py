@@ -43,9 +43,8 @@ def collect(job: Job[CollectCommand]) -> None:
         getattr(config, idle) == getattr(CollectConfig, idle),
         f"collect.{idle} does nothing on {benchmark.name}",
     )
-    tasks = chosen(
-        "task", benchmark.tasks if config.tasks is None else config.tasks, benchmark.tasks
-    )
+    usual = benchmark.default_tasks if isinstance(benchmark, Tabletop) else benchmark.tasks
+    tasks = chosen("task", usual if config.tasks is None else config.tasks, benchmark.tasks)
     out = Path(command.out).resolve()
     if isinstance(benchmark, RoboTwin):
         collect_robotwin(benchmark, tasks, config, installation(command.eval), out)

@@ -263,7 +263,7 @@ def expected_data(benchmark: SimulatedBenchmark, collect: Job[Any] | None) -> Pr
     if collect is None:
         return benchmark.published()
     recipe = collect.config.collect
-    return Provenance(recipe.tasks or list(benchmark.tasks), recipe.randomised)
+    return Provenance(recipe.tasks or list(Tabletop.default_tasks), recipe.randomised)
 
 
 def _axes(file: StudyFile) -> list[list[Choice]]:
