@@ -44,7 +44,7 @@ def _has_gpu() -> bool:
 
 def _start_cuda() -> None:
     try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except RuntimeError as error:
         reason = first_line(error).partition(". Please")[0]
         raise OctapError(

@@ -5,8 +5,11 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
+
+from xxhash import xxh3_128
 
 from octap.errors import OctapError, naming, require, require_text
 
@@ -116,3 +119,8 @@ def append_line(path: Path, row: dict[str, Any]) -> None:
 
 def _line(row: dict[str, Any]) -> str:
     return json.dumps(row, ensure_ascii=False) + "\n"
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, xxh3_128).hexdigest()

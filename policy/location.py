@@ -13,6 +13,7 @@ from octap.errors import OctapError, first_line, require
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "model.safetensors"
+CHECKSUMS = "checksums.json"
 ROLES = ("model", "text_model")  # each a subfolder, where the backbone was copied in
 HUB = "hf://"
 HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(@.+)?", re.ASCII)
@@ -42,7 +43,12 @@ def means_hub(name: str) -> bool:
 
 def _download(name: str) -> Path:
     repository, _, revision = name.partition("@")
-    files = [DESCRIPTION, WEIGHTS, *(f"{role}/{file}" for role in ROLES for file in MODEL_FILES)]
+    files = [
+        DESCRIPTION,
+        WEIGHTS,
+        CHECKSUMS,
+        *(f"{role}/{file}" for role in ROLES for file in MODEL_FILES),
+    ]
     try:
         # The description comes first, so that no weights are fetched from what is not a policy.
         described = hf_hub_download(repository, DESCRIPTION, revision=revision or None)

@@ -70,6 +70,7 @@ class Policy(nn.Module):
         """Opens a run's `policy` folder, or a hub id, ready to act."""
         folder, (place, dtype) = locate(folder), hardware.pick(device, precision)
         backbone, head, embodiment = storage.read_description(folder)
+        storage.require_intact(folder)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
             policy = cls(build_backbone(backbone), head, embodiment)
         policy.load_weights(folder, assign=True)
@@ -167,7 +168,8 @@ class Policy(nn.Module):
         taps, mask = self.encode(inputs)
         with self.autocast():
             actions = self.head.sample(taps, mask, self.state_scaler.normalise(state), noise, guide)
-        return self.action_scaler.restore(actions)
+        restored: Tensor = self.action_scaler.restore(actions)
+        return restored
 
     def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The backbone's taps, normalised: all that happens before the head's first weight."""

@@ -11,12 +11,12 @@ from backbones.config import BackboneConfig, Source
 from backbones.tensor_files import read_tensors
 from octap.errors import naming, require
 from octap.fields import from_stored, to_stored
-from octap.formats import read_versioned
+from octap.formats import digest_file, read_json, read_versioned
 from policy.card import write_card
 from policy.config import HeadConfig
 from policy.embodiments import Embodiment, build_embodiment
 from policy.lerobot_settings import TYPE, lerobot_settings
-from policy.location import DESCRIPTION, ROLES
+from policy.location import CHECKSUMS, DESCRIPTION, ROLES
 
 FORMAT_VERSION = 1
 
@@ -25,13 +25,15 @@ def write_description(
     folder: Path, backbone: BackboneConfig, head: HeadConfig, embodiment: Embodiment
 ) -> None:
     """Names hub models by id and commit. A model from a folder is copied in, as it may move."""
-    described = to_stored(backbone)
+    described, checksums = to_stored(backbone), {}
     for role, source in backbone.sources().items():
         if hub.is_local(source):
             for file in hub.model_files(source):
                 copy = folder / role / file.relative_to(source.path)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
+                if file.suffix == ".safetensors":
+                    checksums[copy.relative_to(folder).as_posix()] = digest_file(file)
             described[role] = {"bundled": True}
     content = {
         "format_version": FORMAT_VERSION,
@@ -40,7 +42,10 @@ def write_description(
         "embodiment": embodiment.describe(),
     }
     for_lerobot = {"type": TYPE} | lerobot_settings(head, embodiment)
-    for name, data in ((DESCRIPTION, content), ("config.json", for_lerobot)):
+    files = {DESCRIPTION: content, "config.json": for_lerobot} | (
+        {CHECKSUMS: checksums} if checksums else {}
+    )
+    for name, data in files.items():
         (folder / name).write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
     write_card(folder, backbone, content)
 
@@ -61,6 +66,16 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
             from_stored(HeadConfig, content["head"]),
             embodiment,
         )
+
+
+def require_intact(folder: Path) -> None:
+    """A backbone that was copied in has no checksums of its own."""
+    for name, stated in (
+        read_json(folder / CHECKSUMS).items() if (folder / CHECKSUMS).exists() else ()
+    ):
+        file = folder / name
+        intact = file.is_file() and digest_file(file) == stated
+        require(intact, f"{file} is damaged or missing")
 
 
 def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:

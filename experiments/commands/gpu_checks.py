@@ -72,12 +72,13 @@ class Subject:
         """With float32, on two samples with instructions of different lengths."""
         pair = [0, len(self.samples) - 1]
         batch = self._objective(updates=SHORT_RUN).load(range(2))
-        batch = batch._replace(inputs=self.policy.backbone.prepare(*self.samples.observe(pair)))
+        inputs = self.policy.backbone.prepare(*self.samples.observe(pair))
+        batch = batch._replace(inputs=inputs)
         found = []
         for dtype in (torch.float32, self.dtype):
             self._ready(self.trained, dtype)
             with torch.no_grad():
-                taps, mask = self.policy.encode(batch.inputs)
+                taps, mask = self.policy.encode(inputs)
             seen = {"taps": taps.transpose(1, 2)[mask], "actions": self._act()}
             found.append(seen | self._loss_and_gradient(batch))
         return _compared(found[1], found[0], "float32")

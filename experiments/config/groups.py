@@ -68,7 +68,7 @@ class GroupFiles:
 def _apart_from_the_callers() -> Iterator[None]:
     """Octap may be called from within a user's own Hydra application."""
     kinds = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
-    theirs = {kind: kind.instance() for kind in kinds}
+    theirs: dict[type, Any] = {kind: kind.instance() for kind in kinds}
     for kind in kinds:
         del Singleton._instances[kind]
     try:

@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.runtime.digests import ENDINGS, digest, digest_file, digest_saved
+from experiments.runtime.digests import ENDINGS, digest, digest_saved
 from experiments.runtime.files import make_missing
 from octap.console import progress
 from octap.errors import naming, require
+from octap.formats import digest_file
 
 AT_ONCE = 10e9  # bytes of a dataset that is read whole before a run begins
 THREADS = 8  # for reading, while someone waits

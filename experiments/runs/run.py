@@ -9,10 +9,10 @@ from envs.benchmark import Provenance
 from experiments.config.commands import TrainCommand
 from experiments.config.settings import completed, require_same, result_settings
 from experiments.runs.upgrade import parse_variant
-from experiments.runtime.digests import digest, digest_file, digest_saved
+from experiments.runtime.digests import digest, digest_saved
 from experiments.runtime.files import find_files
 from octap.errors import naming, require
-from octap.formats import read_versioned, write_json
+from octap.formats import digest_file, read_versioned, write_json
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"

@@ -3,12 +3,13 @@
 import json
 from codecs import BOM_UTF8
 from collections.abc import Iterable
-from hashlib import file_digest
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_128
+
+from octap.formats import digest_file
 
 # In the key of every cache entry. Raise it when an entry's layout changes, or its contents do in a
 # way that recomputing one sample might not show.
@@ -19,11 +20,6 @@ ENDINGS = {".json": b"", ".jsonl": b"\n"}
 def digest(value: Any) -> str:
     """Of anything that JSON can hold."""
     return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, xxh3_128).hexdigest()
 
 
 def digest_saved(path: Path, ending: bytes | None = None) -> str:

@@ -3,11 +3,15 @@ import pickle
 import shutil
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModel
 
+from experiments.runs.run import Run
 from octap import OctapError, Policy
 
 FRESH_PROCESS = """
@@ -119,3 +123,49 @@ def test_a_damaged_or_newer_folder_is_refused(run_copy):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(OctapError, match="damaged"):
         Policy.load(folder)
+
+
+def test_a_state_in_other_units_is_refused_and_a_stray_value_is_named(finished_run, observation):
+    policy = Policy.load(finished_run / "policy")
+    with pytest.raises(OctapError, match="give it in the dataset's units"):
+        policy.act(observation | {"state": [-100, 50, 150, 1]})
+    with pytest.warns(UserWarning, match=r"values \[3\] of the state"):
+        policy.act(observation | {"state": [-0.1, 0, 0.15, 100]})
+    with warnings.catch_warnings(action="error"):
+        policy.act(observation)
+
+
+def test_a_prediction_is_tensors_to_tensors_with_gradients(finished_run, observation):
+    policy = Policy.load(finished_run / "policy", "cpu", "float32")
+    inputs = policy.backbone.prepare(observation["images"]["front"][None, None], ["lift the ball"])
+    noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, 8, 4), np.float32))
+    actions = policy.predict(inputs, torch.tensor([observation["state"]]), noise.requires_grad_())
+    np.testing.assert_allclose(actions.detach()[0], policy.act(observation, 0), atol=1e-6)
+    assert torch.autograd.grad(actions.sum(), noise)[0].any()
+
+
+def test_zeros_in_a_bundled_backbone_are_noticed(run_copy):
+    file = run_copy / "policy" / "model" / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(OctapError, match=r"model\.safetensors is damaged"):
+        Policy.load(run_copy / "policy")
+
+
+def test_an_adapter_counts_in_the_digest_the_cache_and_the_saved_policy(
+    tiny, tiny_models, octap, observation, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path / "assets")
+    base, runs = shutil.copytree(tiny_models[0], tmp_path / "base"), []
+    for seed in range(2):
+        torch.manual_seed(seed)
+        config = LoraConfig(target_modules="all-linear", init_lora_weights=False)
+        tuned = get_peft_model(AutoModel.from_pretrained(base), config)
+        tuned.save_pretrained(tmp_path / "adapter")
+        own = [f"backbone.model.path={tmp_path / 'adapter'}", f"cache.dir={tmp_path}"]
+        octap("train", *tiny, *own, "train.batch_size=32", f"out={tmp_path / str(seed)}")
+        runs.append(Run.read(tmp_path / str(seed)))
+    assert runs[0].contents != runs[1].contents and len(list(tmp_path.glob("taps/*/taps.bin"))) == 2
+    for name in ("base", "adapter", "assets"):
+        shutil.rmtree(tmp_path / name)
+    loaded = Policy.load(tmp_path / "1" / "policy", "cpu", "float32").backbone.vision
+    torch.testing.assert_close(loaded.state_dict(), tuned.merge_and_unload().state_dict())

@@ -76,7 +76,8 @@ class Simulator:
         # RoboTwin draws a success, and updates the renderer after each physics step. Only the
         # image after the chunk is seen. But flickering lights draw their colours in the updates.
         idle = ["get_obs"] + ["_update_render"] * (not self.env.crazy_random_light)
-        with patch.multiple(self.env, **dict.fromkeys(idle, lambda: None)):
+        nothing: dict[str, Any] = dict.fromkeys(idle, lambda: None)
+        with patch.multiple(self.env, **nothing):
             for action in chunk.astype(np.float64):
                 if not self._done():
                     self.env.take_action(action, action_type="ee" if self.poses else "qpos")

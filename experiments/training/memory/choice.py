@@ -90,7 +90,8 @@ def remedies(
     ranks, capacity, is_gpu = hardware
 
     def fit(footprint: Footprint | None, ranks: int) -> Layout | None:
-        return footprint and fitting(footprint, Layout(), command.train.batch_size, ranks, capacity)
+        size = command.train.batch_size
+        return fitting(footprint, Layout(), size, ranks, capacity) if footprint else None
 
     footprint = estimate(command)
     if found := fit(footprint, ranks):

@@ -84,8 +84,8 @@ def fake_policy(
     mode: FakeTensorMode,
 ) -> Policy:
     state, action = ([""] * width for width in shapes.widths)
-    hollow = Hollow(**vars(backbone) | {"init": "random"})
-    hollow.gradient_checkpointing = False
+    hollow = Hollow(**vars(backbone))
+    hollow.init, hollow.gradient_checkpointing = "random", False
     with torch.random.fork_rng(devices=[]), init_empty_weights():
         policy = Policy(build_backbone(hollow), head, Direct([], [], state, action))
     buffers = dict(policy.named_buffers(remove_duplicate=False))

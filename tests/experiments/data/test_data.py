@@ -14,6 +14,8 @@ from PIL import Image
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
+from experiments.data.twins import find_twins
+from experiments.evaluation import held_out
 from experiments.runs.run import Run
 from experiments.runtime.digests import digest_files
 from experiments.runtime.distributed import Ranks
@@ -21,6 +23,7 @@ from experiments.training.batches import Batches
 from experiments.training.schedule import positions
 from octap import OctapError, Policy
 from octap.formats import read_lines
+from policy.embodiments.direct import Resized
 
 EPISODES = made.episodes([10, 12, 9, 17, 8, 11, 10, 13])
 CUSTOM = {"name": "custom", "image_size": 32, "holdout": 0}
@@ -411,3 +414,62 @@ def test_inspect_dumps_one_sample(clean, octap, refusal, tmp_path):
     assert "without dump" in refusal(*options, "frame=1")
     assert "must name a .png" in refusal(*options, f"out={tmp_path}")
     assert "only front, wrist" in refusal(*options, "benchmark.cameras=wirst", dump)
+
+
+@pytest.mark.parametrize("kept", [slice(3, None), slice(None, 20), slice(None, None, 2)])
+def test_a_trimmed_copy_of_a_held_out_episode_is_refused(kept, tmp_path):
+    recorded = made.episodes([30] * 6)
+    made.write_v2(tmp_path / "root" / "whole", recorded)
+    made.write_v2(tmp_path / "root" / "other", made.episodes([30] * 6, seed=1))
+    Dataset({"name": "custom"}, tmp_path / "root", tmp_path / "cache", 0).require_unseen()
+    trimmed = [e._replace(state=e.state[kept], actions=e.actions[kept]) for e in recorded]
+    made.write_v2(tmp_path / "root" / "trimmed", trimmed)
+    with pytest.raises(OctapError, match="is held out, but is the same as"):
+        Dataset({"name": "custom"}, tmp_path / "root", tmp_path / "cache", 0).require_unseen()
+
+
+def test_a_motion_that_every_episode_begins_with_is_no_copy():
+    episodes = [np.r_[:20, 100 * n : 100 * n + 10] for n in range(1, 11)]
+    assert find_twins(episodes, 2) is None
+    assert find_twins([*episodes, episodes[1][18:]], 2) == (1, 10)
+
+
+@pytest.mark.parametrize("name", ["rows.bin", "text.bin", "summary.*", "moments-*.safetensors"])
+def test_zeros_in_the_index_are_noticed(name, tmp_path):
+    made.write_v2(tmp_path / "data", made.episodes([5, 6, 7]))
+
+    def read():
+        dataset = Dataset({"name": "custom", "holdout": 0}, tmp_path / "data", tmp_path, 0)
+        samples = Samples(dataset.parts(), dataset.embodiment, 1)
+        samples.moments("action", 4), samples.chunks(range(18), 4), samples.observe(range(18))
+
+    read()
+    [file] = tmp_path.glob(f"index/*/{name}")
+    file.write_bytes(file.read_bytes()[:-16] + bytes(16))
+    with pytest.raises(OctapError, match="is damaged; delete it"):
+        read()
+
+
+def test_samples_and_statistics_are_of_encoded_chunks(tmp_path, monkeypatch):
+    [episode] = made.episodes([7])
+    made.write_v2(tmp_path / "data", [episode])
+    monkeypatch.setattr(Resized, "encode_chunk", lambda _, s, actions: actions - s[..., None, :2])
+    dataset = Dataset({"name": "custom", "holdout": 0}, tmp_path / "data", tmp_path, 0)
+    samples = Samples(dataset.parts(), dataset.embodiment, 1)
+    np.testing.assert_array_equal(
+        samples.chunks([2], 4)[1][0], episode.actions[2:6] - episode.state[2, :2]
+    )
+    relative = episode.actions - episode.state[np.arange(7) // 4 * 4, :2]
+    np.testing.assert_allclose(samples.moments("action", 4).mean, relative.mean(0), rtol=1e-5)
+
+
+def test_held_out_scoring_carries_on(custom_run, octap, monkeypatch, tmp_path):
+    run, seen, errors = shutil.copytree(custom_run, tmp_path / "run"), [], held_out._errors
+    octap("eval", f"run={run}", "eval.seed=5")
+    whole = (file := run / "eval/seed=5/held_out.json").read_text()
+    lines = (kept := file.with_name(held_out.PROGRESS)).read_text().splitlines(keepends=True)
+    kept.write_text("".join(lines[:-1]) + lines[-1][:20])
+    file.unlink()
+    monkeypatch.setattr(held_out, "_errors", lambda *given: seen.append(1) or errors(*given))
+    octap("eval", f"run={run}", "eval.seed=5")
+    assert file.read_text() == whole and len(seen) == 1 < len(lines)

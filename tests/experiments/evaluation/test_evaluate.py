@@ -165,3 +165,11 @@ def test_the_demo_collects_trains_evaluates_and_reports(octap, tmp_path):
     files = [path for path in (tmp_path / "report").rglob("*") if path.suffix in (".png", ".mp4")]
     assert len(files) >= 3 + 5 and all(file.name in page for file in files)
     assert read_video(next(tmp_path.glob("report/videos/*")))[0].shape == (256, 256, 3)
+
+
+@pytest.mark.parametrize("variables", [{"LOCAL_WORLD_SIZE": "1"}, {"SLURM_JOB_NUM_NODES": "2"}])
+def test_several_nodes_need_shared_seeds(variables, run_copy, refusal, monkeypatch):
+    monkeypatch.setattr(Tabletop, "searches_seeds", True)
+    for name, value in {"WORLD_SIZE": "2", **variables}.items():
+        monkeypatch.setenv(name, value)
+    assert "one eval.seeds_dir" in refusal("eval", f"run={run_copy}")

@@ -17,6 +17,8 @@ from experiments.launch.launcher import Launcher
 from experiments.launch.slurm import QueueWatcher, begin, require_not_queued
 from experiments.launch.sweep import _tasks
 from experiments.launch.task import Runner, Task
+from experiments.study.design import Design
+from experiments.study.manifest import write_manifest
 from octap import OctapError
 from octap.formats import append_line, read_lines
 
@@ -250,3 +252,42 @@ def test_runs_that_share_a_machine_get_gpus_of_their_own(monkeypatch, tmp_path):
     monkeypatch.setattr(Launcher, "_launch", launch)
     Launcher({"hydra/launcher": "joblib", "processes": "2"}).run([Task("a", [])], tmp_path)
     assert seen == [2, "4,5", "6,7"]
+
+
+def test_eval_takes_a_studys_settings_and_a_study_checks_its_policies(
+    study, octap, refusal, capsys, tmp_path
+):
+    octap("study", *study, "backbones=ours")
+    capsys.readouterr()
+    octap("eval", f"run={(out := tmp_path / 'my study')}", "format=json")
+    [row] = json.loads(capsys.readouterr().out)
+    assert row["episodes"] == 2 and len(list(out.rglob("episodes.jsonl"))) == 1
+    octap("eval", f"run={out}", "eval.control=blank_image", "eval.videos=0", "eval.workers=1")
+    assert [len(read_lines(file)) for file in out.rglob("episodes.jsonl")] == [2, 2]
+
+    [file] = out.glob("*/ours/*/policy/model/model.safetensors")
+    file.write_bytes(file.read_bytes()[:-64] + bytes(64))
+    assert "damaged or changed after training" in refusal("study", *study, "backbones=ours")
+
+
+def test_primary_comparisons_are_named_beforehand(study, octap, refusal, capsys, tmp_path):
+    file, out = tmp_path / "mine.yaml", tmp_path / "my study"
+    content = json.loads(file.read_text()) | {
+        "seeds": [0, 1, 2],
+        "splits": ["in_distribution", "clean2random"],
+    }
+
+    def write(**more):
+        file.write_text(json.dumps(content | more))
+
+    for primary, count in (([], 4), (["clean2random"], 2), ({"clean2random": ["broken"]}, 1)):
+        write(primary=primary)
+        octap("plan", *study)
+        assert f"p < 0.05/{count}," in capsys.readouterr().err
+    write_manifest(Design(Options("study").jobs(study)[0], []))
+    assert json.loads((out / "study.json").read_text())["primary"] == [
+        ["broken", "ours", "clean2random"]
+    ]
+    (out / "episodes.jsonl").touch()
+    write(primary=["in_distribution"])
+    assert "primary comparisons cannot change" in refusal("study", *study)

@@ -15,7 +15,7 @@ from experiments.commands.cli import main
 from experiments.training import checkpoints
 from experiments.training.trainer import Trainer
 from octap import Policy
-from octap.formats import read_lines
+from octap.formats import append_line, read_lines, staged
 from policy.heads.layers import Attention
 
 
@@ -157,3 +157,11 @@ def test_whoever_may_read_a_runs_folder_may_read_its_files(finished_run):
     usual = (finished_run / "run.json").stat().st_mode
     files = [file for file in (finished_run / "policy").rglob("*") if file.is_file()]
     assert {file.stat().st_mode for file in files} == {usual}
+
+
+def test_a_full_disk_is_named_by_its_path(tmp_path):
+    (file := tmp_path / "episodes.jsonl").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"No space left.*episodes\.jsonl"):
+        append_line(file, {})
+    with pytest.raises(OSError, match=r"No space left.*run\.json"), staged(tmp_path / "run.json"):
+        file.write_text("x")
