@@ -15,7 +15,7 @@ from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.twins import find_twins
-from experiments.evaluation import held_out
+from experiments.evaluation import held_out as scoring
 from experiments.runs.run import Run
 from experiments.runtime.digests import digest_files
 from experiments.runtime.distributed import Ranks
@@ -464,12 +464,12 @@ def test_samples_and_statistics_are_of_encoded_chunks(tmp_path, monkeypatch):
 
 
 def test_held_out_scoring_carries_on(custom_run, octap, monkeypatch, tmp_path):
-    run, seen, errors = shutil.copytree(custom_run, tmp_path / "run"), [], held_out._errors
+    run, seen, errors = shutil.copytree(custom_run, tmp_path / "run"), [], scoring._errors
     octap("eval", f"run={run}", "eval.seed=5")
     whole = (file := run / "eval/seed=5/held_out.json").read_text()
-    lines = (kept := file.with_name(held_out.PROGRESS)).read_text().splitlines(keepends=True)
+    lines = (kept := file.with_name(scoring.PROGRESS)).read_text().splitlines(keepends=True)
     kept.write_text("".join(lines[:-1]) + lines[-1][:20])
     file.unlink()
-    monkeypatch.setattr(held_out, "_errors", lambda *given: seen.append(1) or errors(*given))
+    monkeypatch.setattr(scoring, "_errors", lambda *given: seen.append(1) or errors(*given))
     octap("eval", f"run={run}", "eval.seed=5")
     assert file.read_text() == whole and len(seen) == 1 < len(lines)
