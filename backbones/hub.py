@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import cached_assets_path, snapshot_download
+from huggingface_hub import cached_assets_path, constants, snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from huggingface_hub.utils.tqdm import tqdm
 from xxhash import xxh3_64_hexdigest
@@ -20,6 +20,9 @@ FOLDERS = ("", "transformer/", "vae/", "text_encoder/", "tokenizer/")
 ADAPTER = ("adapter_config.json", "adapter_model.safetensors")  # PEFT's
 MODEL_FILES = [folder + kind for folder in FOLDERS for kind in KINDS]
 MODEL_FILES += [f"adapter/{name}" for name in ADAPTER]
+
+# Mirrors are often given years to answer, which overflows the timer of the hub's HTTP client.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
 
 
 class _WhenSlow(tqdm):

@@ -56,11 +56,11 @@ class Prompt:
         pretrained.check_overrides(
             overrides, processor.image_processor.valid_kwargs.__annotations__
         )
-        self.processor, self.overrides, self.plain = (
-            processor,
-            overrides,
-            tokens.PlainText(tokenizer),
-        )
+        if tile := overrides.get("max_image_size"):  # SmolVLM's tokens a tile do not follow it
+            share = tile["longest_edge"] / processor.image_processor.max_image_size["longest_edge"]
+            processor.image_seq_len = round(processor.image_seq_len * share**2)
+        self.processor, self.overrides = processor, overrides
+        self.plain = tokens.PlainText(tokenizer)
 
     def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
         self.plain.check(instructions)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import torch
 from torch import distributed
@@ -21,6 +22,7 @@ from backbones.placeholder.files import write_placeholder
 from experiments.config.options import Options
 from experiments.runtime.distributed import Ranks
 from experiments.study.memory import IMAGES
+from experiments.training.actions import ActionObjective
 from experiments.training.memory.footprint import Layout, Shapes
 from experiments.training.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
 from experiments.training.parallel import parallelise
@@ -48,9 +50,10 @@ def tracked_peak(backbone, command, shapes, layout, ranks):
     for block in policy.backbone.blocks() if layout.gradient_checkpointing else ():
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     batch = made_up_batch(policy, layout.micro_batch_size, shapes, command.train.repeats)
+    model = ActionObjective(policy, SimpleNamespace(train=command.train))
     with fake_ranks(ranks) as group:
         if layout.parallel == "fsdp":
-            parallelise(policy, group, "fsdp")
+            parallelise(model, group, "fsdp")
         trained = [weight for weight in policy.parameters() if weight.requires_grad]
         moments = [torch.empty_like(weight) for weight in trained for _ in range(2)]
         for weight in trained:
@@ -60,7 +63,7 @@ def tracked_peak(backbone, command, shapes, layout, ranks):
         tracker.track_external(policy, *moments, *batch.inputs.values())
         with tracker:
             with as_on_cuda():
-                loss = policy(batch)
+                loss = model(batch, range(layout.micro_batch_size)).total
             loss.backward()
     return sum(device["Total"] for device in tracker.get_tracker_snapshot("peak").values())
 
