@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from time import monotonic
 
 from submitit import SlurmJob
 from submitit.core.core import InfoWatcher
@@ -16,6 +17,7 @@ TASKS = "octap-tasks.json"  # in a launch's folder: each task's `work`, by numbe
 FORGOTTEN = "FORGOTTEN"
 # A job in any other state may yet be requeued. If it is not, Slurm soon forgets it.
 ENDED = ("CANCELLED", "COMPLETED", "FAILED", FORGOTTEN)
+PATIENCE = 120  # seconds for a new job to show in the queue
 
 
 def squeue(*options: str) -> list[str]:
@@ -23,12 +25,21 @@ def squeue(*options: str) -> list[str]:
 
 
 class QueueWatcher(InfoWatcher):  # type: ignore[misc]
+    def __init__(self, delay_s: int = 60) -> None:
+        super().__init__(delay_s)
+        self.due: dict[str, float] = {}
+
+    def register_job(self, job_id: str) -> None:
+        self.due.setdefault(job_id, monotonic() + PATIENCE)
+        super().register_job(job_id)
+
     def _make_command(self) -> list[str]:
         return squeue("--states=all", "--format=%i %T")
 
     def read_info(self, string: bytes) -> dict[str, dict[str, str]]:
         listed = (line.partition(" ") for line in string.decode().splitlines())
-        states = dict.fromkeys(self._info_dict, FORGOTTEN) | {job: s for job, _, s in listed}
+        known = [*self._info_dict, *(job for job, due in self.due.items() if due < monotonic())]
+        states = dict.fromkeys(known, FORGOTTEN) | {job: s for job, _, s in listed}
         return {job: {"State": state} for job, state in states.items()}
 
     def get_state(self, job_id: str, mode: str = "standard") -> str:
@@ -40,7 +51,7 @@ class QueueWatcher(InfoWatcher):  # type: ignore[misc]
 
 def begin(folder: Path, work: list[str]) -> None:
     """Before a launch from this folder is submitted."""
-    SlurmJob.watcher = QueueWatcher(delay_s=60)
+    SlurmJob.watcher = QueueWatcher()
     write_json(folder / TASKS, {"work": work})
 
 

@@ -222,6 +222,15 @@ def test_slurm_jobs_end_when_the_queue_says_so_or_forgets_them(monkeypatch):
     assert ended() == ["7_0", "8"]
 
 
+def test_a_slurm_job_that_is_never_listed_is_given_up(monkeypatch):
+    watcher = QueueWatcher()
+    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: b"7 PENDING\n")
+    for now, ended in ((0, []), (60, []), (600, ["8"])):
+        monkeypatch.setattr("experiments.launch.slurm.monotonic", lambda now=now: now)
+        watcher.update()
+        assert [job for job in ("7", "8") if watcher.is_done(job, "cache")] == ended
+
+
 def test_a_submitted_run_is_announced_once_all_its_ranks_have_ended(monkeypatch, tmp_path):
     monkeypatch.setattr("experiments.launch.task.PEER_CHECK", 0.01)
     monkeypatch.setattr("experiments.launch.task.say", (said := []).append)
