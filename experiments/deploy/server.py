@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from websockets.asyncio import server as websockets
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
@@ -36,6 +35,7 @@ TOKEN_VARIABLE = "OCTAP_TOKEN"
 class Question:
     observation: Observation
     seed: int | None
+    out_of_range: list[int]
     reply: asyncio.Future[bytes | str]
 
 
@@ -67,9 +67,9 @@ class Server:
             }))  # fmt: skip
             async for frame in client:
                 try:
-                    question = Question(*read_request(frame), asyncio.Future())
-                except OctapError as error:
-                    await client.send(str(error))
+                    question = self._read(frame)
+                except Exception as error:
+                    await client.send(_explain(error))
                 else:
                     self.questions.put_nowait(question)
                     await client.send(await question.reply)
@@ -84,30 +84,31 @@ class Server:
             ):
                 question.reply.set_result(reply)
 
+    def _read(self, frame: bytes | str) -> Question:
+        observation, seed = read_request(frame)
+        beyond = self.policy.out_of_range(observation)
+        if not self.reported.issuperset(beyond):
+            self.reported.update(beyond)
+            say(f"State values {beyond} are far outside those of training. Check their units.")
+        return Question(observation, seed, beyond, asyncio.Future())
+
     def _answer(self, batch: list[Question]) -> list[bytes | str]:
         start, rngs = time.perf_counter(), [np.random.default_rng(q.seed) for q in batch]
         try:
-            chunks = self.policy.act_batch([question.observation for question in batch], rngs)
+            chunks = self.policy.sample_chunks([question.observation for question in batch], rngs)
         except Exception as error:  # whatever one request does, the others are served
             if len(batch) > 1:
                 return [reply for question in batch for reply in self._answer([question])]
-            return [str(error) if isinstance(error, OctapError) else f"inference failed: {error!r}"]
+            return [_explain(error)]
         timing = {"infer_ms": 1000 * (time.perf_counter() - start), "batch": len(batch)}
         return [
-            pack({"actions": chunk, "server_timing": timing, "out_of_range": self._strange(asked)})
+            pack({"actions": chunk, "server_timing": timing, "out_of_range": asked.out_of_range})
             for chunk, asked in zip(chunks, batch, strict=True)
         ]
 
-    def _strange(self, question: Question) -> list[int]:
-        """The state's values that had to be bounded, as degrees sent for radians would be."""
-        policy, scaler = self.policy, self.policy.state_scaler
-        state = torch.tensor(policy.embodiment.state(question.observation["state"]))
-        beyond = (scaler.bound(state.to(policy.device)).cpu() != state) & (scaler.spread.cpu() > 0)
-        found: list[int] = beyond.nonzero().flatten().tolist()
-        if not self.reported.issuperset(found):
-            self.reported.update(found)
-            say(f"State values {found} are far outside those of training. Check their units.")
-        return found
+
+def _explain(error: Exception) -> str:
+    return str(error) if isinstance(error, OctapError) else f"inference failed: {error!r}"
 
 
 def serve(job: Job[ServeCommand]) -> None:

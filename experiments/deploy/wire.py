@@ -9,6 +9,9 @@ from octap.errors import OctapError, naming, require
 from policy.policy import Observation
 
 LONGEST_INSTRUCTION = 2000  # characters; attention's memory grows with their square
+# A byte of msgpack may become a Python object. These leave arrays, which are bytes, as the only
+# large things. A list or map is counted when it ends, and msgpack lets 1,024 of them be open.
+MOST_VALUES, LONGEST_LIST, LONGEST_MAP = 20_000, 1024, 256
 IMAGE_PREFIXES = ("observation/images/", "observation.images.", "observation/", "observation.")
 STATE_KEYS = ("state", "observation/state", "observation.state")
 INSTRUCTION_KEYS = ("instruction", "prompt", "task")
@@ -21,16 +24,14 @@ def pack(message: dict[str, Any]) -> bytes:
 def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
     """The observation, and the seed of the policy's noise if the client gave one."""
     require(isinstance(frame, bytes), "a request must be a binary frame of msgpack, not text")
-    try:
-        message = msgpack.unpackb(frame, object_hook=_unpack_array)
-    except (ValueError, TypeError, msgpack.UnpackException) as error:
-        reason = str(error) or type(error).__name__
-        raise OctapError(f"the request is not valid msgpack ({reason})") from error
+    message = _unpack(frame)
     require(isinstance(message, dict), "a request must be a map")
     cameras = message.get("images", message)
     require(isinstance(cameras, dict), "'images' must map each camera's name to its image")
-    images = {
-        key.removeprefix(next((p for p in IMAGE_PREFIXES if key.startswith(p)), "")): value
+    images = {  # arrays alone: NumPy would pad each text of a list to the longest
+        key.removeprefix(next((p for p in IMAGE_PREFIXES if key.startswith(p)), "")): (
+            value if isinstance(value, np.ndarray) else None
+        )
         for key, value in cameras.items()
         if isinstance(key, str)
     }
@@ -46,6 +47,31 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         "'seed' must be a whole number from 0",
     )
     return {"images": images, "state": state, "instruction": text}, seed
+
+
+def _unpack(frame: bytes | str) -> Any:
+    left, advice = MOST_VALUES, "send images and long rows as NumPy arrays"
+
+    def count(values: list[Any]) -> list[Any]:
+        nonlocal left
+        left -= 1 + len(values)
+        require(left >= 0, f"a request may hold {MOST_VALUES:,} values; {advice}")
+        return values
+
+    try:
+        return msgpack.unpackb(
+            frame,
+            list_hook=count,
+            object_pairs_hook=lambda pairs: _unpack_array(dict(count(pairs))),
+            ext_hook=lambda *_: require(False, "a request may hold no extension types"),
+            max_array_len=LONGEST_LIST,
+            max_map_len=LONGEST_MAP,
+            max_ext_len=0,  # timestamps pass by the hook
+        )
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        reason = str(error) or type(error).__name__
+        fault = f"too large in a part; {advice}" if "_len(" in reason else "not valid msgpack"
+        raise OctapError(f"the request is {fault} ({reason})") from error
 
 
 def _pack_array(array: np.ndarray) -> dict[bytes, Any]:
@@ -64,6 +90,9 @@ def _unpack_array(entry: dict[Any, Any]) -> Any:
             return entry[b"data"]
         if b"__ndarray__" not in entry:
             return entry
-        dtype = np.dtype(entry[b"dtype"])
+        name, shape = entry[b"dtype"], entry[b"shape"]
+        require(isinstance(name, str | bytes) and len(name) <= 16, "its dtype must be a short name")
+        require(isinstance(shape, list), "its shape must be a list")
+        dtype = np.dtype(name)
         require(dtype.kind in "biuf", f"it must hold numbers, not {dtype}")
-        return np.frombuffer(entry[b"data"], dtype).reshape(entry[b"shape"])
+        return np.frombuffer(entry[b"data"], dtype).reshape(shape)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
@@ -22,7 +23,7 @@ from websockets.sync.client import connect
 
 from experiments.deploy import server as serving
 from experiments.deploy.wire import pack, read_request
-from octap import Policy
+from octap import OctapError, Policy
 
 ROOT = Path(__file__).parents[3]
 HOST, TOKEN, TIMEOUT = "127.0.0.1", "open sesame", 120
@@ -229,6 +230,7 @@ BAD = {
     "short state": ({"state": np.zeros(3)}, "4 finite numbers, not 3"),
     "batched state": ({"state": np.zeros((1, 4))}, "one row"),
     "NaN": ({"state": np.array([0, np.nan, 0, 0])}, "NaN"),
+    "other units": ({"state": np.full(4, 1e4)}, "the dataset's units"),
     "no images": ({"images": None}, "'front'"),
     "another camera": ({"images": {"wrist": IMAGE}}, "'front'"),
     "channels first": ({"images": {"front": IMAGE.T}}, "shape (112, 112, 3)"),
@@ -256,6 +258,40 @@ def test_a_bad_request_is_told_why_while_others_are_served(
         assert message in error and "\n" not in error and "inference failed" not in error
         for reply in (receive(other), ask(mistaken, good)):
             np.testing.assert_allclose(reply["actions"], policy.act(observation, 1), atol=1e-6)
+
+
+def many(item, count=1000):
+    return b"\xdc" + count.to_bytes(2) + item * count
+
+
+COSTLY = {
+    "one long list": (lambda: b"\xdd" + (3 * 10**6).to_bytes(4) + b"\x80" * 3 * 10**6, "too large"),
+    "empty maps": (lambda: many(many(many(b"\x80")), 3), "20,000 values"),
+    "empty lists": (lambda: many(many(many(b"\x90")), 3), "20,000 values"),
+    "one key again": (lambda: many(many(b"\x8f" + b"\xa0\xc0" * 15), 90), "20,000 values"),
+    "open lists": (lambda: (b"\xdc\x04\x00" + b"\xc0" * 1023) * 3000, "not valid msgpack"),
+    "extensions": (lambda: many(many(b"\xc7\x00\x01")), "extension"),
+    "timestamps": (lambda: many(many(b"\xd6\xff" + bytes(4))), "max_ext_len"),
+    "long dtype": (lambda: msgpack.packb(array(dtype="f4," * 10**6)), "short name"),
+    "long shape": (lambda: pack(array(shape=np.ones(3 * 10**6, "u1"))), "must be a list"),
+}
+
+
+@pytest.mark.parametrize(("build", "message"), COSTLY.values(), ids=COSTLY)
+def test_a_request_of_many_small_things_is_refused_in_little_memory(build, message):
+    frame = build()
+    tracemalloc.start()
+    try:
+        with pytest.raises(OctapError, match=message):
+            read_request(frame)
+        assert tracemalloc.get_traced_memory()[1] < 15e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_list_of_texts_never_becomes_an_array():
+    observation, _ = read_request(pack({"front": ["long" * 1000, *"abc"], "prompt": "lift it"}))
+    assert observation["images"]["front"] is None
 
 
 @pytest.mark.parametrize("sent", ["no handshake", "half a request", "a whole request"])
