@@ -20,13 +20,13 @@ from experiments.config.sections import CollectConfig, installation, require_opt
 from experiments.config.settings import require_same
 from experiments.data.collect_robotwin import collect_robotwin
 from experiments.runtime.cores import usable_cores
-from experiments.runtime.digests import digest
+from experiments.runtime.digests import digest, digest_files
 from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import OctapError, chosen, naming, require
 from octap.formats import read_lines, staged, write_json, write_lines
 
-SCENES = "scenes.jsonl"  # in a part
+SCENES, CHECKSUM = "scenes.jsonl", "checksum"  # in a part
 TABLETOP_EPISODES = 2000
 
 type Scene = tuple[str, int]  # its task and number
@@ -90,7 +90,11 @@ def _parts(
     home: Path,
 ) -> Generator[Path]:
     """Those that an interrupted collection left in `home`, and then new ones."""
-    kept = list(takewhile(Path.exists, (home / str(number) for number in count())))
+    kept = list(takewhile(_is_intact, (home / str(number) for number in count())))
+    if rest := sorted(set(home.glob("[0-9]*")) - set(kept)):  # each carries on from the last
+        say(f"{home / str(len(kept))} is damaged or has no checksum; collecting again from there.")
+        for part in rest:
+            shutil.rmtree(part)
     done = [(row["task"], row["index"]) for part in kept for row in read_lines(part / SCENES)]
     if done:
         say(f"Resuming after {len(done)} demonstrations.")
@@ -101,7 +105,17 @@ def _parts(
             with staged(home / str(number)) as draft:
                 write_part(draft, [recording for _, recording in group], benchmark.fps)
                 write_lines(draft / SCENES, [{"task": t, "index": i} for (t, i), _ in group])
+                (draft / CHECKSUM).write_bytes(_checksum(draft))
             yield home / str(number)
+
+
+def _checksum(part: Path) -> bytes:
+    files = sorted(file for file in part.glob("[!.]*") if file.name != CHECKSUM)
+    return digest([part.name, [file.name for file in files], digest_files(files)]).encode()
+
+
+def _is_intact(part: Path) -> bool:
+    return (part / CHECKSUM).is_file() and (part / CHECKSUM).read_bytes() == _checksum(part)
 
 
 def _successes(

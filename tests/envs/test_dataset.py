@@ -49,9 +49,24 @@ def test_any_number_of_workers_collects_the_same_bytes(dataset, octap, tmp_path)
     assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
 
 
-@pytest.mark.parametrize("part", [0, 1])
+def zero_the_middle(file):
+    content = file.read_bytes()
+    file.write_bytes(content[:200] + bytes(16) + content[216:])
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "damage", "again"),
+    [
+        (0, None, None, 2),
+        (1, None, None, 0),
+        (1, "0/rows.jsonl", lambda file: file.write_bytes(file.read_bytes()[:9000]), 52),
+        (1, "1/front.mp4", zero_the_middle, 2),
+        (1, "1/checksum", lambda file: file.unlink(), 2),
+    ],
+    ids=["one part", "both parts", "cut rows", "zeros in a video", "no checksum"],
+)
 def test_an_interrupted_collection_carries_on_to_the_same_bytes(
-    part, dataset, octap, tmp_path, monkeypatch
+    part, name, damage, again, dataset, octap, tmp_path, monkeypatch
 ):
     command = ["collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=1"]
     written, write_part = [], collect.write_part
@@ -63,9 +78,11 @@ def test_an_interrupted_collection_carries_on_to_the_same_bytes(
     with monkeypatch.context() as patch:
         patch.setattr(collect, "join_parts", until_ctrl_c)
         assert main(command) == 130 and not (tmp_path / "again").exists()
+    if damage:
+        damage(*tmp_path.glob(f".again.begun/*/{name}"))
     monkeypatch.setattr(collect, "write_part", lambda *a: written.extend(a[1]) or write_part(*a))
     octap(*command)
-    assert len(written) == (2, 0)[part] and not any(tmp_path.glob(".*/"))
+    assert len(written) == again and not any(tmp_path.glob(".*/"))
     first, again = (LeRobotDemonstrations(root).files() for root in (dataset, tmp_path / "again"))
     assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
 
