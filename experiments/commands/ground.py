@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from backbones.registry import build_generative
 from experiments.commands.drawing import draw, read_image
 from experiments.config.commands import GroundCommand
 from experiments.config.options import Job
+from experiments.runs.integrity import digest_backbone
 from experiments.runtime.digests import digest
 from octap.console import print_table, progress, say
-from octap.errors import require
-from octap.formats import staged, write_json
+from octap.errors import OctapError, require
+from octap.formats import digest_file, read_json, staged, write_json
 
 IMAGES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
@@ -41,18 +43,21 @@ def ground(job: Job[GroundCommand]) -> None:
     dtype = hardware.pick_dtype(command.precision, device)
     out.mkdir(parents=True, exist_ok=True)
     vlm = hardware.place(build_generative(command.backbone), device, dtype)
+    setting, earlier = [question, asdict(vlm.config), command.max_tokens], _earlier_answers(out)
+    model = [digest_backbone(vlm.config), device.type, str(dtype)]
 
-    def ask(image: np.ndarray) -> Answer:
+    def ask(image: np.ndarray, contents: str) -> tuple[Answer, str]:
+        """With the key by which a later command knows this answer."""
+        key = digest([*setting, *model, contents])
         with torch.inference_mode(), hardware.autocast(device, dtype):
-            answer = vlm.answer(image, question, command.max_tokens)
-        return answer
+            answer = earlier.get(key) or vlm.answer(image, question, command.max_tokens)
+        return answer, key
 
     results = []
     with progress("Grounding", len(files)) as bar:
         for file in bar.track(files):
             # Another question, model or folder gives another name, so earlier answers stay.
-            asked = [question, asdict(vlm.config), command.max_tokens, str(file.resolve())]
-            name = f"{file.name}.{digest(asked)[:6]}"
+            name = f"{file.name}.{digest([*setting, str(file.resolve())])[:6]}"
             (out / f"{name}.png").unlink(missing_ok=True)
             result: dict[str, Any] = {
                 "image": str(file),
@@ -61,6 +66,7 @@ def ground(job: Job[GroundCommand]) -> None:
                 "raw": None,
                 "entries": [],
                 "drawing": None,
+                "key": None,
             }
             results.append(result | _ground_one(file, command.task, ask, out / f"{name}.png"))
             write_json(out / f"{name}.json", results[-1])
@@ -76,14 +82,25 @@ def _labels(command: GroundCommand) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def _earlier_answers(out: Path) -> dict[str, Answer]:
+    """The valid ones, by their keys. Any other image is asked about again."""
+    found = {}
+    for file in out.glob("*.json"):
+        with suppress(OctapError, KeyError, TypeError):
+            result = read_json(file)
+            if result["error"] is None and isinstance(result["raw"], str):
+                found[result["key"]] = Answer(result["raw"], True)
+    return found
+
+
 def _ground_one(
-    file: Path, task: str, ask: Callable[[np.ndarray], Answer], drawing: Path
+    file: Path, task: str, ask: Callable[[np.ndarray, str], tuple[Answer, str]], drawing: Path
 ) -> dict[str, Any]:
     try:
-        image = read_image(file)
+        image, contents = read_image(file), digest_file(file)
     except (OSError, Image.DecompressionBombError) as error:
         return {"error": f"cannot read the image: {error}"}
-    raw, finished = ask(np.array(image))
+    (raw, finished), key = ask(np.array(image), contents)
     if not finished:  # its first entries may parse, but they are not the whole answer
         return {"raw": raw, "error": "the answer was cut off; raise max_tokens"}
     try:
@@ -100,7 +117,7 @@ def _ground_one(
     ]
     with staged(drawing) as draft:
         draw(image, entries).save(draft)
-    return {"raw": raw, "entries": entries, "drawing": str(drawing), "error": None}
+    return {"raw": raw, "entries": entries, "drawing": str(drawing), "key": key, "error": None}
 
 
 def _brief(result: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -83,6 +84,30 @@ def test_every_image_of_a_folder_is_accounted_for(entry, tmp_path, capsys, monke
     assert malformed["raw"] == "a mug" and "no entry" in malformed["error"]
     assert "cannot read" in unreadable["error"] and good["error"] is None
     assert seen[0].shape == (84, 56, 3) and (seen[1] == 255).all() and (seen[2] == 128).all()
+
+
+def test_an_image_is_asked_about_once(vlm, octap, tmp_path, capsys, monkeypatch):
+    seen, model = [], shutil.copytree(vlm.config.model.path, tmp_path / "model")
+    vlm.config.model.path = str(model)
+    monkeypatch.setattr(vlm, "answer", lambda i, *_: seen.append(i[0, 0, 0]) or Answer(MUG, True))
+    monkeypatch.setattr("experiments.commands.ground.build_generative", lambda _: vlm)
+
+    def ground(query="mug"):
+        seen.clear()
+        places = [f"image={tmp_path}", f"out={tmp_path / 'out'}"]
+        octap("ground", *places, f"query={query}", "format=json")
+        return seen, json.loads(capsys.readouterr().out)
+
+    for shade in (1, 2, 3):
+        Image.new("L", (30, 30), shade).save(tmp_path / f"{shade}.bmp")
+    _, first = ground()
+    assert ground() == ([], first)
+    Image.new("L", (30, 30), 9).save(tmp_path / "1.bmp")
+    next(tmp_path.glob("out/2.*.json")).write_text("{")
+    assert ground()[0] == [9, 2]
+    assert ground("cup")[0] == [9, 2, 3]
+    next(model.glob("model*.safetensors")).write_bytes(b"other weights")
+    assert ground()[0] == [9, 2, 3]
 
 
 @pytest.mark.parametrize(
