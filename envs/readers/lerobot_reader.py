@@ -1,30 +1,23 @@
 """Reads LeRobot v2.0, v2.1 and v3.0 datasets in place. Stored statistics are never read."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from envs.demonstrations import Demonstrations, Trajectory, find_folders
-from envs.readers.lerobot_layout import Clip, read_layout
-from envs.readers.parquet import mean_group_size, own_rows, read_images, read_numbers, read_table
-from envs.readers.video import count_frames, read_frame
-from octap.errors import naming, require
+from envs.readers import parquet
+from envs.readers.damage import reading
+from envs.readers.lerobot_features import Features
+from envs.readers.lerobot_layout import FAULTS, Entry, read_layout
+from envs.readers.video import count_frames, read_frame, read_header
+from octap.errors import OctapError, naming, require
 from octap.formats import read_json
 
-STATE, ACTION, CAMERA = "observation.state", "action", "observation.images."
-DESCRIPTION = "annotation.human.action.task_description"
-FAULTS = (
-    OSError,
-    ValueError,
-    ArithmeticError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    pa.ArrowException,
-)
+ON_CUSTOM = "On benchmark=custom"  # which alone has the options that a refusal names
 
 
 def find_datasets(root: Path) -> list[Path]:
@@ -35,148 +28,172 @@ def find_datasets(root: Path) -> list[Path]:
 
 
 class LeRobotDemonstrations(Demonstrations):
-    """Finds frames by number, never by timestamp. `cameras` picks some; by default all."""
+    """`cameras`, `state` and `action` pick features. `instruction` is for rows that have none."""
 
-    def __init__(self, root: Path, cameras: Sequence[str] | None = None) -> None:
-        self.root = root
-        self.info = read_json(root / "meta" / "info.json")
+    def __init__(
+        self,
+        root: Path,
+        cameras: Sequence[str] | None = None,
+        state: Sequence[str] | None = None,
+        action: Sequence[str] | None = None,
+        instruction: str | None = None,
+    ) -> None:
+        self.root, self.instruction = root, instruction
         self.described = root / "meta" / "modality.json"
-        self.modality = read_json(self.described) if self.described.exists() else {}
-        with naming(f"cannot read the dataset at {root}", FAULTS):
-            self.features = self.info["features"]
-            self.columns = {
-                "state": self._columns("state", STATE, "state"),
-                "action": self._columns("action", ACTION, "actions"),
-            }
-            require(self.columns["action"], "its features have no 'action'")
-            self.cameras = self._cameras(cameras)
-            videos = [k for k in self.cameras.values() if self.features[k]["dtype"] == "video"]
+        self.frames: dict[tuple[int, str], Sequence[int]] = {}  # by episode and video
+        needed = (path for path in root.glob("meta/**/*") if "stats" not in path.name)
+        with reading(f"cannot read the dataset at {root}", FAULTS, needed):
+            self.info = read_json(root / "meta" / "info.json")
+            self.modality = read_json(self.described) if self.described.exists() else {}
+            with naming("info.json" + " or modality.json" * bool(self.modality), FAULTS):
+                self.features = features = Features(self.info["features"], self.modality)
+                wanted = {"state": state, "action": action}
+                self.columns = {kind: features.columns(kind, keys) for kind, keys in wanted.items()}
+                self.names = {
+                    kind: [name for key in keys for name in features.names(key)]
+                    for kind, keys in self.columns.items()
+                }
+                self.unused = features.unused([*self.columns["state"], *self.columns["action"]])
+                self.cameras = features.cameras(cameras)
+                keys = self.cameras.values()
+                videos = [key for key in keys if features.declared[key]["dtype"] == "video"]
+            require(
+                self.columns["action"],
+                f"its features have no 'action'. {ON_CUSTOM}, choose with "
+                f"benchmark.action_columns=A,B from {', '.join(features.numeric())}",
+            )
             self.layout = read_layout(root, self.info, videos)
+        if not cameras:
+            self._drop_depth_maps()
+        require(self.cameras, f"the dataset at {root} has no colour camera")
 
     def __len__(self) -> int:
         return len(self.layout.episodes)
 
     def where(self, episode: int) -> str:
         entry = self.layout.episodes[episode]
-        return f"episode {entry.number} ({self.root / entry.table})"
+        return f"episode {entry.number} ({entry.table})"
 
     def settings(self) -> object:
-        return [self.info, self.cameras]
+        return [self.info, self.cameras, self.columns, self.instruction]
 
     def files(self) -> list[Path]:
         tables = {entry.table for entry in self.layout.episodes}
         videos = {clip.file for entry in self.layout.episodes for clip in entry.videos.values()}
-        names = [*self.layout.files, *sorted(tables), *sorted(videos)]
-        return [self.root / name for name in names] + [self.described] * bool(self.modality)
-
-    def names(self, kind: str) -> list[str]:
-        """Of each value in a "state" or an "action"."""
-        names: list[str] = []
-        for key in self.columns[kind]:
-            given = self.features[key].get("names") or []
-            if isinstance(given, dict):
-                given = [name for group in given.values() for name in group]
-            width = self._width(key)
-            names += (
-                map(str, given) if len(given) == width else (f"{key}[{i}]" for i in range(width))
-            )
-        return names
+        lists = [self.root / name for name in self.layout.files]
+        contents = [*sorted(tables, key=str), *sorted(videos, key=str)]
+        return lists + contents + [self.described] * bool(self.modality)
 
     def groups(self, kind: str) -> dict[str, range]:
         """Where `modality.json` puts each part of the robot within a "state" or an "action"."""
-        keys, usual = self.columns[kind], STATE if kind == "state" else ACTION
-        starts = {key: sum(map(self._width, keys[:i])) for i, key in enumerate(keys)}
         with naming(f"cannot read {self.described}", FAULTS):
-            return {
-                name: range(first + group["start"], first + group["end"])
-                for name, group in self.modality.get(kind, {}).items()
-                for first in [starts[group.get("original_key") or usual]]
-            }
+            return self.features.groups(kind, self.columns[kind])
 
     def trajectory(self, episode: int) -> Trajectory:
         entry = self.layout.episodes[episode]
-        task = DESCRIPTION if DESCRIPTION in self.features else "task_index"
-        columns = (task, *self.columns["state"], *self.columns["action"])
-        with naming(self.where(episode), FAULTS):
-            rows = read_table(self.root / entry.table, columns)
-            rows = rows.take(own_rows(self.root / entry.table, entry.number))
-            require(
-                len(rows) == entry.length > 0,
-                f"it has {len(rows)} rows of that episode_index, and the episode list says "
-                f"{entry.length}",
-            )
-            for clip in entry.videos.values():
-                self._check_frames(clip, entry.length)
-            if entry.remarks:
-                texts = [entry.remarks] * len(rows)
-            else:
-                numbers = read_numbers(rows, task, 1).ravel().tolist()
-                unknown = set(numbers) - self.layout.tasks.keys()
-                require(not unknown, f"the task list has no task {min(unknown, default=0)}")
-                texts = [self.layout.tasks[number] for number in numbers]
+        with self._reading(episode):
+            task = self.features.instruction_column(parquet.column_names(entry.table))
+            rows = self._rows(entry, task, *self.columns["state"], *self.columns["action"])
+            for key, clip in entry.videos.items():
+                count, frames = count_frames(clip.file), self._frames(entry, key)
+                require(
+                    frames[-1] < count,
+                    f"{clip.file} has {max(0, count - frames[0])} frames for its {len(rows)} rows",
+                )
+            texts = [entry.remarks] * len(rows) if entry.remarks else self._texts(entry, rows, task)
             state, actions = (self._vectors(rows, keys) for keys in self.columns.values())
         return Trajectory(state, actions, [(text,) for text in texts])
 
     def images(self, episode: int, frame: int) -> dict[str, np.ndarray]:
         entry, found = self.layout.episodes[episode], {}
-        with naming(self.where(episode), FAULTS):
+        with self._reading(episode):
+            require(frame < entry.length, f"it has no frame {frame}")
             for key, clip in entry.videos.items():
-                found[key] = read_frame(self.root / clip.file, clip.first + frame)
-            if keys := tuple(key for key in self.cameras.values() if key not in found):
-                table = self.root / entry.table
-                found |= read_images(table, keys, own_rows(table, entry.number)[frame])
+                found[key] = read_frame(clip.file, self._frames(entry, key)[frame])
+            for key, image in self._in_table(entry, frame).items():
+                if image is None:
+                    raise OctapError(f"'{key}' is a depth map, not a colour picture")
+                found[key] = image
         return {camera: found[key] for camera, key in self.cameras.items()}
 
     def detour(self) -> float:
         """Roughly how many times more a frame costs at random than in order, by the first files."""
         entry = self.layout.episodes[0]
-        with naming(self.where(0), FAULTS):
-            videos = [self.root / clip.file for clip in entry.videos.values()]
+        with self._reading(0):
+            videos = [clip.file for clip in entry.videos.values()]
             spans = [count_frames(v) / max(1, count_frames(v, keys_only=True)) for v in videos]
             if len(videos) < len(self.cameras):
-                table = self.root / entry.table
-                spans.append(mean_group_size(table))
+                spans.append(parquet.mean_group_size(entry.table))
         return max(spans) / 4  # half of the way on average, and half of those frames are skipped
 
-    def _check_frames(self, clip: Clip, rows: int) -> None:
-        found = max(0, count_frames(self.root / clip.file) - clip.first)
-        found = found if clip.frames is None else min(found, clip.frames)
-        # Some recorders add a closing frame. Any more, and rows and frames may not match.
-        require(
-            rows <= found <= rows + 1,
-            f"{self.root / clip.file} has {found} frames for its {rows} rows",
+    def _reading(self, episode: int) -> AbstractContextManager[None]:
+        entry = self.layout.episodes[episode]
+        files = [entry.table, *(clip.file for clip in entry.videos.values())]
+        return reading(self.where(episode), FAULTS, files)
+
+    def _drop_depth_maps(self) -> None:
+        """Those that info.json does not flag. Their first picture shows what they are."""
+        first = self.layout.episodes[0]
+        with self._reading(0):
+            deep = {key for key, clip in first.videos.items() if read_header(clip.file)[2]}
+            deep |= {key for key, image in self._in_table(first, 0).items() if image is None}
+        self.cameras = {name: key for name, key in self.cameras.items() if key not in deep}
+        for entry in self.layout.episodes:
+            for key in deep:
+                entry.videos.pop(key, None)
+
+    def _in_table(self, entry: Entry, frame: int) -> dict[str, np.ndarray | None]:
+        keys = tuple(key for key in dict.fromkeys(self.cameras.values()) if key not in entry.videos)
+        return parquet.read_images(entry.table, keys, _own_rows(entry)[frame]) if keys else {}
+
+    def _rows(self, entry: Entry, *columns: str) -> pa.Table:
+        return parquet.read_table(entry.table, tuple(dict.fromkeys(columns))).take(_own_rows(entry))
+
+    def _frames(self, entry: Entry, key: str) -> Sequence[int]:
+        if (entry.number, key) not in self.frames:
+            found = entry.videos[key].frames(
+                entry.length, self.info.get("fps"), partial(self._times, entry)
+            )
+            self.frames[entry.number, key] = found
+        return self.frames[entry.number, key]
+
+    def _times(self, entry: Entry) -> np.ndarray:
+        if "timestamp" not in parquet.column_names(entry.table):
+            return np.empty(0)
+        return parquet.read_numbers(self._rows(entry, "timestamp"), "timestamp", 1)[:, 0].astype(
+            "f8"
         )
 
-    def _columns(self, kind: str, usual: str, other: str) -> list[str]:
-        if groups := self.modality.get(kind):
-            return list(dict.fromkeys(g.get("original_key") or usual for g in groups.values()))
-        whole = [key for key in (usual, other) if key in self.features]
-        return whole[:1] or [key for key in self.features if key.startswith(f"{usual}.")]
-
-    def _cameras(self, wanted: Sequence[str] | None) -> dict[str, str]:
-        found = {
-            name: entry.get("original_key") or CAMERA + name
-            for name, entry in self.modality.get("video", {}).items()
-        } or {
-            key.removeprefix(CAMERA).removeprefix("observation."): key
-            for key, feature in self.features.items()
-            if feature["dtype"] in ("video", "image")
-        }
-        found = {n: key for n, key in found.items() if not _is_depth(self.features.get(key, {}))}
-        require(found, "it has no colour camera")
-        for name in wanted or ():
-            require(name in found, f"it has no colour camera '{name}', only {', '.join(found)}")
-        return {name: found[name] for name in wanted or sorted(found)}
-
-    def _width(self, key: str) -> int:
-        return int(np.prod(self.features[key]["shape"]))
+    def _texts(self, entry: Entry, rows: pa.Table, column: str) -> list[str]:
+        """The column holds the instructions themselves, or their numbers in the task list."""
+        values, tasks = parquet.read_numbers(rows, column, 1).ravel().tolist(), self.layout.tasks
+        numbers = {value for value in values if not isinstance(value, str | None)}
+        unknown = numbers - tasks.keys()
+        require(not unknown, f"{self.layout.files[0]} has no task {min(unknown, default=0)}")
+        texts = [tasks.get(value, value) for value in values]
+        # A merge that renumbers the tasks but not the rows. A reworded task is no such thing.
+        if column == "task_index" and isinstance(entry.tasks, list) and entry.tasks:
+            require(
+                any(task in texts or task not in tasks.values() for task in entry.tasks),
+                f"its task_index means {texts[0]!r}, and the episode list says {entry.tasks[0]!r}",
+            )
+        texts = [text if str(text or "").strip() else self.instruction for text in texts]
+        require(
+            None not in texts,
+            f"its instruction is empty. {ON_CUSTOM}, give such rows one with "
+            "benchmark.instruction=TEXT",
+        )
+        return texts
 
     def _vectors(self, rows: pa.Table, keys: list[str]) -> np.ndarray:
-        parts = [np.empty((len(rows), 0), np.float32)]
-        parts += [read_numbers(rows, key, self._width(key)).astype(np.float32) for key in keys]
-        return np.concatenate(parts, axis=1)
+        parts = [parquet.read_numbers(rows, key, self.features.width(key)) for key in keys]
+        return np.hstack([np.empty((len(rows), 0), "f4"), *(part.astype("f4") for part in parts)])
 
 
-def _is_depth(feature: dict[str, Any]) -> bool:
-    details = (feature.get("info") or {}) | (feature.get("video_info") or {})
-    return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
+def _own_rows(entry: Entry) -> np.ndarray:
+    rows = parquet.own_rows(entry.table, entry.number)
+    require(
+        len(rows) == entry.length > 0,
+        f"it has {len(rows)} rows of that episode_index, and the episode list says {entry.length}",
+    )
+    return rows

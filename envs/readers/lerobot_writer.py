@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from lerobot.datasets.dataset_metadata import LeRobotDatasetMetadata
 
-from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
+from envs.readers.lerobot_features import ACTION, CAMERA, STATE
 from envs.readers.video import write_video
 from octap.formats import read_lines, write_lines
 

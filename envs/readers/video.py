@@ -83,6 +83,15 @@ def count_frames(path: Path, keys_only: bool = False) -> int:
         return _count(path, _version(path))[keys_only]
 
 
+def read_header(path: Path) -> tuple[float, int, bool]:
+    """Its frames a second; how many it claims, or 0; and whether it is of one deep channel."""
+    with naming(f"cannot read {path}", FAULTS), _ffmpeg():
+        stream = _open(path).stream
+        channels = stream.format.components if stream.format else ()
+        deep = len(channels) == 1 and channels[0].bits > 8
+    return float(stream.guessed_rate or 0), stream.frames, deep
+
+
 class _Video:
     """An open file, and how far its decoder has come."""
 

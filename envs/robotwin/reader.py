@@ -12,6 +12,7 @@ from PIL import Image
 
 from envs.benchmark import STOCK_PLANNER
 from envs.demonstrations import Demonstrations, Trajectory
+from envs.readers.damage import reading
 from octap.errors import naming, require
 
 CAMERAS = {
@@ -34,7 +35,7 @@ def shows_randomisation(folder: Path) -> bool:
     """Whether the collector's notes, where they were kept, list any clutter or texture."""
     if not (notes := folder / "scene_info.json").exists():
         return False
-    with naming(f"cannot read {notes}", (*FAULTS, AttributeError)):
+    with reading(f"cannot read {notes}", (*FAULTS, AttributeError), [notes]):
         return any(
             scene.get("cluttered_table_info") or any(scene.get("texture_info", {}).values())
             for scene in json.loads(notes.read_bytes()).values()
@@ -100,12 +101,13 @@ class RoboTwinDemonstrations(Demonstrations):
             return {camera: _decode(stream[frame]) for camera, stream in _streams(file).items()}
 
     def _open(self, episode: int) -> Any:
-        return h5py.File(self.episodes[episode], "r", locking=False)  # the disk may be read-only
+        with reading("cannot open it", FAULTS, [path := self.episodes[episode]]):
+            return h5py.File(path, "r", locking=False)  # the disk may be read-only
 
     def _paraphrases(self, file: Any, episode: int) -> tuple[str, ...]:
         """Never the `unseen` ones, which are the test's."""
         if episode in self.texts:
-            with naming(f"cannot read {self.texts[episode]}", FAULTS):
+            with reading(f"cannot read {self.texts[episode]}", FAULTS, [self.texts[episode]]):
                 found = json.loads(self.texts[episode].read_bytes())
         elif "instructions" in file:
             found = json.loads(file["instructions"][()])

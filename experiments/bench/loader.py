@@ -18,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2 import ColorJitter
 
-from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
+from envs.readers.lerobot_features import ACTION, CAMERA, STATE
 from envs.readers.lerobot_writer import Recording, write_dataset
 from envs.readers.video import write_video
 from envs.robocasa_gr1.benchmark import WIDTH, RobocasaGr1

@@ -23,6 +23,9 @@ class BenchmarkConfig:
     cameras: list[str] | None = option(None, absent=None)  # custom
     image_size: int | None = option(None, absent=None)
     holdout: float | None = option(None, absent=None)
+    state_columns: list[str] | None = option(None, absent=None)
+    action_columns: list[str] | None = option(None, absent=None)
+    instruction: str | None = option(None, absent=None)
 
 
 @dataclass

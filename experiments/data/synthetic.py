@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from backbones.placeholder.files import write_placeholder
-from envs.readers.lerobot_reader import ACTION, CAMERA, STATE
+from envs.readers.lerobot_features import ACTION, CAMERA, STATE
 from experiments.config.options import Job, Options
 from octap.formats import write_json, write_lines
 

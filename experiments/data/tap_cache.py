@@ -77,6 +77,7 @@ def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: 
     return digest({
         "model": model_key(policy, contents, seed),
         "data": [data, samples.choice, samples.stride],
+        "reading": [part.source.demonstrations.settings() for part in samples.parts],
         "preparation": [policy.embodiment.describe(), policy.backbone.config.processor],
         "taps": [policy.backbone.tapped, policy.head.config.tap_norm == "none"],
     })  # fmt: skip
