@@ -53,10 +53,9 @@ class Custom(Benchmark):
                 f"{readers[0].root} and {reader.root} differ in {' and '.join(differing)}",
             )
         folders = [Folder(reader.root.relative_to(root).as_posix(), reader) for reader in readers]
-        unused = ", ".join(dict.fromkeys(key for reader in readers for key in reader.unused))
-        note = f"Not using {unused}; see benchmark.state_columns and benchmark.action_columns."
+        notes = list(dict.fromkeys(note for reader in readers for note in reader.doubts()))
         provenance = Provenance([folder.name for folder in folders], False)
-        return TrainingData(folders, provenance, embodiment, [note] * bool(unused))
+        return TrainingData(folders, provenance, embodiment, notes)
 
     def _embodiment(self, reader: LeRobotDemonstrations) -> dict[str, Any]:
         return {

@@ -14,9 +14,10 @@ SPELLINGS = {
     "state": (STATE, "state", "observation.states", "states"),
     "action": (ACTION, "actions"),
 }
-# Words in an annotation's name that make it an instruction, the surest first.
-INSTRUCTIONS = ("task_description", "instruction", "coarse_action", "language", ".task")
-NOT_THE_ROBOT = re.compile("time|index|reward|discount|success|done|^(next|annotation)|environment")
+# The names of annotations that are instructions, the surest first.
+INSTRUCTIONS = ("task_description", "instruction|coarse_action", r"\.(task|language|prompt)$")
+NOT_NUMBERS = re.compile("video|image|audio|string|language|binary")
+NOT_THE_ROBOT = re.compile("time|index$|reward|discount|success|done|^next|^annotation|environment")
 
 
 @dataclass
@@ -28,8 +29,7 @@ class Features:
         return int(prod(_flat(self.declared[key]["shape"])))
 
     def numeric(self) -> list[str]:
-        kinds = ("float", "double", "int", "uint", "bool")
-        return [key for key, each in self.declared.items() if each["dtype"].startswith(kinds)]
+        return [key for key in self.declared if not NOT_NUMBERS.search(self._dtype(key))]
 
     def columns(self, kind: str, wanted: Sequence[str] | None) -> list[str]:
         """Those that make a "state" or an "action", side by side."""
@@ -47,7 +47,7 @@ class Features:
 
     def unused(self, used: Sequence[str]) -> list[str]:
         """The other columns that may be measurements of the robot."""
-        real = (k for k in self.numeric() if self.declared[k]["dtype"].startswith(("f", "d")))
+        real = (k for k in self.numeric() if not re.search("int|bool", self._dtype(k)))
         return [key for key in real if key not in used and not NOT_THE_ROBOT.search(key)]
 
     def names(self, key: str) -> list[str]:
@@ -86,8 +86,11 @@ class Features:
             f"annotation.{name}": (entry or {}).get("original_key") or f"annotation.{name}"
             for name, entry in (self.modality.get("annotation") or {}).items()
         } or {k: k for k in self.declared if re.fullmatch(r"annotation\..*task_description", k)}
-        keys = (found[name] for word in INSTRUCTIONS for name in found if word in name)
+        keys = (found[name] for like in INSTRUCTIONS for name in found if re.search(like, name))
         return next((key for key in keys if key in stored), "task_index")
+
+    def _dtype(self, key: str) -> str:
+        return str(self.declared[key].get("dtype"))
 
     def _described(self, key: str) -> str:
         require(key in self.declared, f"modality.json refers to '{key}', which info.json lacks")

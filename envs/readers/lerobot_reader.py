@@ -126,6 +126,21 @@ class LeRobotDemonstrations(Demonstrations):
                 spans.append(parquet.mean_group_size(entry.table))
         return max(spans) / 4  # half of the way on average, and half of those frames are skipped
 
+    def doubts(self) -> list[str]:
+        """What may not be as the user thinks, though the samples can be read."""
+        with self._reading(0):
+            steps, fps = np.diff(self._times(self.layout.episodes[0])), self.info.get("fps")
+        notes = []
+        if fps and len(steps) and (step := np.median(steps)) > 0 and abs(step * fps - 1) > 0.25:
+            notes.append(
+                f"The timestamps of {self.where(0)} give {1 / step:.3g} steps a second, and "
+                f"info.json says {fps:g}, which the policy will record as its rate."
+            )
+        if self.unused:
+            options = "benchmark.state_columns and benchmark.action_columns"
+            notes.append(f"Not using the columns {', '.join(self.unused)}; see {options}.")
+        return notes
+
     def _reading(self, episode: int) -> AbstractContextManager[None]:
         entry = self.layout.episodes[episode]
         files = [entry.table, *(clip.file for clip in entry.videos.values())]

@@ -32,6 +32,7 @@ PATHS = {
 }
 
 AS_TYPED = PATHS | {"backbone.name", "query", "token", "host", "train.project"}
+AS_TYPED |= {"benchmark.instruction"}
 
 FREE_FORM = "backbone.processor."
 
