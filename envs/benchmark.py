@@ -36,6 +36,7 @@ class Provenance:
     tasks: list[str]
     randomised: bool
     planner: str | None = None  # that moved the expert's arms, if not the benchmark's own
+    source: str | None = None  # of the demonstrations, if not the benchmark's own dataset
 
 
 class TrainingData(NamedTuple):

@@ -26,6 +26,7 @@ SPLIT_OF = {
     row["task"]: row["split"] for row in csv.DictReader((HERE / "tasks.csv").read_text().split())
 }
 PREFIX, SUFFIX = "gr1_unified.", "_GR1ArmsAndWaistFourierHands_1000"  # of the datasets' folders
+OTHER_DATASET = "X-Embodiment"  # NVIDIA's other demonstrations of the tasks, which have the suffix
 STEP_LIMIT = 720
 RATE = 20  # steps a second
 WIDTH = 44  # of a stored row. Its legs and neck never move.
@@ -85,24 +86,28 @@ class RobocasaGr1(SimulatedBenchmark):
             notes = [f"Leaving out {others} datasets that are not of the 24 tasks."] * bool(others)
             if len(tasks) < len(usual):
                 notes.append(f"{root} holds {len(tasks)} of the 24 tasks.")
+            source = OTHER_DATASET if any(map(_is_other_dataset, paths.values())) else None
+            if source:
+                notes.append(f"{root} holds {source} data, not the paper's Teleop-Sim.")
         else:
             for path in found:
-                require(_task(path) not in SPLIT_OF, f"{path} is a task of a held-out split")
-            tasks, named = usual, {path.relative_to(root).as_posix(): path for path in found}
-            notes = [f"No folder of {root} is named after a task, so nothing shows what it holds."]
+                held_out = [task for task in SPLIT_OF.keys() - usual if task in _task(path)]
+                require(not held_out, f"{path} is a task of a held-out split")
+            tasks, source = [], "unidentified"
+            named = {path.relative_to(root).as_posix(): path for path in found}
+            notes = [f"No folder of {root} is named after a task, so it counts as none of the 24."]
         readers = [(name, Gr1Demonstrations(p, ["ego_view"])) for name, p in named.items()]
         for _, reader in readers:
             rate = reader.info.get("fps")
             require(rate == RATE, f"{reader.root} has {rate} steps a second, and GR1 takes {RATE}")
-        return TrainingData(
-            [Folder(*each) for each in readers], Provenance(tasks, False), EMBODIMENT, notes
-        )
+        provenance = Provenance(tasks, False, source=source)
+        return TrainingData([Folder(*each) for each in readers], provenance, EMBODIMENT, notes)
 
     def published(self) -> Provenance:
         return Provenance([t for t in self.tasks if SPLIT_OF[t] == "in_distribution"], False)
 
     def split_tasks(self, split: str, trained: Provenance) -> list[str]:
-        if split == "in_distribution":
+        if split == "in_distribution" and trained.tasks:
             return trained.tasks
         return [task for task in self.tasks if SPLIT_OF[task] == split]
 
@@ -130,6 +135,11 @@ class RobocasaGr1(SimulatedBenchmark):
 
 def _task(folder: Path) -> str:
     return folder.absolute().name.removeprefix(PREFIX).removesuffix(SUFFIX)
+
+
+def _is_other_dataset(folder: Path) -> bool:
+    paths = folder.absolute(), folder.resolve()
+    return any(p.name.endswith(SUFFIX) or f"GR00T-{OTHER_DATASET}" in str(p) for p in paths)
 
 
 def _episode(task: str, index: int, seed: int) -> Episode:

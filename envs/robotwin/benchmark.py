@@ -79,6 +79,11 @@ class RoboTwin(SimulatedBenchmark):
             f"{task}/{kind}" for task in tasks for kind in kinds if (task, kind) not in paths
         ]
         require(not missing, f"{root} lacks {', '.join(missing[:5])}, which other tasks have")
+        require(
+            CLEAN in kinds,
+            f"{root} holds randomised scenes alone, which is neither Full nor Clean2Random; add "
+            "each task's clean episodes",
+        )
         readers = {
             f"{task}/{kind}": RoboTwinDemonstrations(paths[task, kind], self.actions == "ee")
             for task in tasks

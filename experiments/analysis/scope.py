@@ -23,6 +23,8 @@ def departures(row: Row, split: str) -> Iterator[str]:
             yield f"{EVALUATED}eval.{key}={value}"
     if planner := settings.get("data.planner"):
         yield f"trained on demonstrations of the planner {planner}"
+    if source := settings.get("data.source"):
+        yield f"trained on {source} data"
     if any(value.endswith(PLACEHOLDERS) for each in score.origin.facts.values() for value in each):
         yield "evaluated among placeholder assets"
     kind = BENCHMARKS.get(row.condition.benchmark)

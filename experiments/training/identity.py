@@ -118,6 +118,7 @@ def describe(
         k: v for k, v in result_settings(changes).items() if k not in ("seed", "backbone.name")
     }
     named |= {"data.planner": data.provenance.planner} if data.provenance.planner else {}
+    named |= {"data.source": data.provenance.source} if data.provenance.source else {}
     named |= {"data": contents["data.root"][:8]}
     return Run(
         settings=result_settings(asdict(command)),

@@ -8,15 +8,20 @@ import sys
 from pathlib import Path
 
 import gr1_environment
+import lerobot_datasets as made
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from gr1_placeholders import write_placeholders
 
 from envs.benchmark import Installation, Provenance
 from envs.robocasa_gr1.benchmark import EMBODIMENT, RobocasaGr1
 from envs.workers import SimulatorFault, start_workers
 from experiments.commands.cli import main
+from experiments.config.options import Options
+from experiments.data.dataset import Dataset
+from experiments.training.identity import describe
 from octap import OctapError
 from policy.embodiments import build_embodiment
 from policy.embodiments import gr1 as embodiment_module
@@ -155,6 +160,25 @@ def test_folders_are_known_by_their_tasks(tmp_path):
     link(f"gr1_unified.{USUAL[2]}")
     with pytest.raises(OctapError, match="the same task"):
         GR1.training_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "tasks", "source"),
+    [
+        (f"gr1_unified.{USUAL[0]}", USUAL[:1], None),
+        (f"gr1_unified.{USUAL[0]}_GR1ArmsAndWaistFourierHands_1000", USUAL[:1], "X-Embodiment"),
+        (f"GR00T-X-Embodiment-Sim/{USUAL[0]}", USUAL[:1], "X-Embodiment"),
+        ("my recordings", [], "unidentified"),
+    ],
+)
+def test_a_score_says_which_data_it_is_from(name, tasks, source, tmp_path):
+    episodes = made.episodes([1], (44, 44))
+    made.write_v2(tmp_path / "data" / name, episodes, {"ego_view": (256, 256)}, fps=20)
+    data = Dataset({"name": GR1.name}, tmp_path / "data", tmp_path, 0)
+    [job] = Options("demo").jobs([])
+    run = describe(job.config, {}, job.config.backbone, {"data.root": "d"}, data, torch.float32)
+    assert (run.tasks, run.changes.get("data.source")) == (tasks, source)
+    assert GR1.split_tasks("in_distribution", run.provenance) == (tasks or USUAL)
 
 
 def test_actions_are_29_of_the_44_values_and_are_never_clipped():

@@ -187,6 +187,12 @@ def test_a_root_gives_its_tasks_and_says_what_it_lacks(tmp_path):
         RoboTwin().training_data(tmp_path)
 
 
+def test_randomised_scenes_alone_are_not_taken_for_full(tmp_path):
+    write_folder(tmp_path, kind="randomized")
+    with pytest.raises(OctapError, match="randomised scenes alone"):
+        RoboTwin().training_data(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "complaint"), [("demo_clean", "lists clutter or textures"), ("mine", "cannot tell")]
 )
