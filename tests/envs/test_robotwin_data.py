@@ -187,6 +187,13 @@ def test_a_root_gives_its_tasks_and_says_what_it_lacks(tmp_path):
         RoboTwin().training_data(tmp_path)
 
 
+def test_an_lfs_pointer_is_named(tmp_path):
+    file = write_folder(tmp_path) / "data/episode0.hdf5"
+    file.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(OctapError, match=r"episode0.hdf5 is a Git LFS pointer"):
+        RoboTwin().training_data(tmp_path)
+
+
 def test_randomised_scenes_alone_are_not_taken_for_full(tmp_path):
     write_folder(tmp_path, kind="randomized")
     with pytest.raises(OctapError, match="randomised scenes alone"):

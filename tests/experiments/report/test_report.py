@@ -542,6 +542,13 @@ def test_a_score_that_is_not_the_whole_benchmarks_says_so_wherever_it_goes(repor
     assert "Not the whole" not in (tmp_path / "report" / "reported.tex").read_text()
 
 
+def test_a_score_from_another_dataset_is_named_and_has_no_counterpart(report, tmp_path):
+    other = {"data.source": "X-Embodiment"}
+    write_run(tmp_path, "groundingpi", 0, other, "robocasa_gr1", tasks="t" * 24)
+    write_episodes(tmp_path, {ID: dict.fromkeys(map(str, range(24)), 8)})
+    assert "trained on X-Embodiment data" in (text := report()) and "reported 37.75" not in text
+
+
 def test_a_control_that_every_row_shares_is_still_named(report, tmp_path):
     arm(tmp_path, "x", [5, 6], evaluation={"eval.control": "blank_image"})
     assert "benchmark: evaluated with eval.control=blank_image." in report()
