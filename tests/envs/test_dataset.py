@@ -43,8 +43,11 @@ def test_the_fiftieth_episode_holds_the_simulators_exact_pixels(dataset):
         assert np.array_equal(stored.images(49, frame)["front"], live["images"]["front"][frame])
 
 
+SAME = ["collect.episodes=26", "collect.tasks=lift,place"]  # as the `dataset` fixture
+
+
 def test_any_number_of_workers_collects_the_same_bytes(dataset, octap, tmp_path):
-    octap("collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=3")
+    octap("collect", f"out={tmp_path / 'again'}", *SAME, "collect.workers=3")
     first, again = (LeRobotDemonstrations(root).files() for root in (dataset, tmp_path / "again"))
     assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
 
@@ -68,7 +71,7 @@ def zero_the_middle(file):
 def test_an_interrupted_collection_carries_on_to_the_same_bytes(
     part, name, damage, again, dataset, octap, tmp_path, monkeypatch
 ):
-    command = ["collect", f"out={tmp_path / 'again'}", "collect.episodes=26", "collect.workers=1"]
+    command = ["collect", f"out={tmp_path / 'again'}", *SAME, "collect.workers=1"]
     written, write_part = [], collect.write_part
 
     def until_ctrl_c(draft, parts, *_):
