@@ -12,6 +12,7 @@ from experiments.analysis.comparisons import (
     Comparison,
     Pair,
     choose_pairs,
+    comparable,
     compare,
     pool_variances,
 )
@@ -48,7 +49,7 @@ type Differences = dict[Pair, dict[str, tuple[str, str]]]
 def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
     """For each pair that has any, the two values of what differs and was not meant to."""
     found: Differences = {}
-    pairs = [(a, b) for a, b in pairs if any(map(partial(_comparable, a, b), a.scores))]
+    pairs = [(a, b) for a, b in pairs if any(map(partial(comparable, a, b), a.scores))]
     rows = {row for pair in pairs for row in pair}
     recorded, stored = {row: _recorded(row) for row in rows}, {row: _stored(row) for row in rows}
     for a, b in pairs:
@@ -67,11 +68,6 @@ def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
         }
         found |= {(a, b): unmeant} if unmeant else {}
     return found
-
-
-def _comparable(a: Row, b: Row, split: str) -> bool:
-    scored = a.estimate(split) and b.estimate(split)
-    return bool(scored) and a.scores[split].episode_list == b.scores[split].episode_list
 
 
 def _warnings(section: Section, unlike: Differences) -> Iterator[str]:

@@ -84,17 +84,25 @@ def compare(
 
 def pool_variances(section: Section, pairs: Sequence[Pair]) -> None:
     """Puts the floor that compared conditions share under each one's scores."""
-    for split in section.splits:
-        samples = {
+    compared = [
+        {
             row: sample
             for a, b in pairs
-            if a.estimate(split) and b.estimate(split)
-            if a.scores[split].episode_list == b.scores[split].episode_list
+            if comparable(a, b, split)
             for row in (a, b)
             if (sample := row.scores[split].sample)
         }
-        for row, sample in zip(samples, pool(list(samples.values())), strict=True):
+        for split in section.splits
+    ]
+    pooled = pool([list(rows.values()) for rows in compared])
+    for split, rows, samples in zip(section.splits, compared, pooled, strict=True):
+        for row, sample in zip(rows, samples, strict=True):
             row.scores[split] = replace(row.scores[split], sample=sample)
+
+
+def comparable(a: Row, b: Row, split: str) -> bool:
+    scored = a.estimate(split) and b.estimate(split)
+    return bool(scored) and a.scores[split].episode_list == b.scores[split].episode_list
 
 
 def _secondary(a: Row, b: Row, split: str, study: Study | None) -> str:

@@ -1,9 +1,10 @@
 """Intervals and tests in which the training run, not the episode, is the unit of replication."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from math import hypot, inf, nan, sqrt
 from typing import NamedTuple
 
@@ -62,11 +63,22 @@ class Sample:
         return _t(len(self.values) - 1) * sqrt(self.variance) if self.values[1:] else 0
 
 
-def pool(samples: Sequence[Sample]) -> list[Sample]:
-    """Conditions that are compared on one split, with a floor for those that have few seeds."""
-    variances = [each.seed_variance * len(each.values) for each in samples if each.values[1:]]
-    mean = sum(variances) / len(variances) if sum(variances) > ROUNDING**2 else 0
-    return [replace(each, pooled=mean) if len(each.values) < FEW else each for each in samples]
+def pool(splits: Sequence[Sequence[Sample]]) -> list[list[Sample]]:
+    """Each split's compared conditions, with a floor for those that have few seeds.
+
+    It is their mean variance, or half that of all splits: among several splits, there is often one
+    on which every condition's seeds agree by luck.
+    """
+
+    def mean(samples: Iterable[Sample]) -> float:
+        variances = [each.seed_variance * len(each.values) for each in samples if each.values[1:]]
+        return sum(variances) / len(variances) if sum(variances) > ROUNDING**2 else 0
+
+    least = mean(chain(*splits)) / 2
+    return [
+        [replace(s, pooled=max(mean(split), least)) if len(s.values) < FEW else s for s in split]
+        for split in splits
+    ]
 
 
 def interval(sample: Sample) -> Estimate:

@@ -95,7 +95,10 @@ class Options:
         given = {"backbone": "groundingpi"} if self.command in ("train", "doctor") else {}
         given |= {"benchmark": "tabletop"} if "benchmark" in self.groups else {}
         every = flatten(asdict(self._build(given)[0]))
-        return {k: v for k, v in every.items() if k in self.types or k.startswith(FREE_FORM)}
+        free = {key: value for key, value in every.items() if key.startswith(FREE_FORM)}
+        return {
+            key: every.get(key) for key in self.types if key != FREE_FORM[:-1] or not free
+        } | free
 
     def _read(self, argument: str) -> tuple[str, list[str]]:
         """An argument's key, and its value or the values of its sweep."""

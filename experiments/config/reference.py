@@ -14,8 +14,8 @@ def commands() -> dict[str, tuple[str, str]]:
 
 
 def meanings(command: str) -> dict[str, str]:
-    """By option. A section whose heading names the command comes before the others."""
-    rows = sorted(_rows(), key=lambda row: f"`{command}`" in row[0])
+    """By option: from the command's own section, or else the first that has it."""
+    rows = sorted(reversed(list(_rows())), key=lambda row: f"`{command}`" in row[0])
     return {name: text for _, names, text in rows for name in names}
 
 

@@ -13,6 +13,7 @@ from experiments.data.dataset import Dataset, Part, Samples
 from experiments.evaluation.rollouts import shown
 from experiments.runs.records import HELD_OUT, Record
 from experiments.runs.run import Run
+from experiments.runs.upgrade import with_names
 from experiments.runtime.digests import digest
 from experiments.runtime.files import exclusive
 from octap.console import progress, say
@@ -45,8 +46,9 @@ def held_out_error(
         f"{root} is not the dataset that the run trained on, or its folders were renamed",
     )
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
+    described = dataset.embodiment.describe()
     require(
-        policy.embodiment == dataset.embodiment,
+        with_names(policy.embodiment.describe(), described) == described,
         f"the info.json under {root} has changed: its features have other names, or another order",
     )
     parts = dataset.parts(held_out=True)
@@ -72,11 +74,12 @@ def held_out_error(
     if len(set(dataset.embodiment.widths)) == 1:
         still = np.concatenate([_still(*each, horizon) for each in episodes])
         row |= {"holding_still_percent": percent(np.square(still).sum(axis=0))}
-    names = dataset.embodiment.describe()["action_names"]
+    names = described["action_names"]
     each = [list(pair) for pair in zip(names, (absolute / steps).tolist(), strict=True)]
     held_out = {part.name: part.episodes.tolist() for part in parts}
     details = {"mean_absolute_error": each, "held_out": held_out}
     write_json(folder / HELD_OUT, identity | row | details)
+    (folder / PROGRESS).unlink(missing_ok=True)
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
 

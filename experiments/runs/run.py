@@ -8,7 +8,7 @@ from typing import Any, Self
 from envs.benchmark import Provenance
 from experiments.config.commands import TrainCommand
 from experiments.config.settings import completed, require_same, result_settings
-from experiments.runs.upgrade import parse_variant
+from experiments.runs.upgrade import parse_variant, with_names
 from experiments.runtime.digests import digest, digest_saved
 from experiments.runtime.files import find_files
 from octap.errors import naming, require
@@ -94,7 +94,7 @@ class Run:
         )
 
     def require_embodiment(self, folder: Path, now: dict[str, Any]) -> None:
-        require_same(folder, self.embodiment or now, now)
+        require_same(folder, with_names(self.embodiment or now, now), now)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -59,3 +59,13 @@ def held_out_record(path: Path) -> dict[str, Any]:
                 )
             },
         }
+
+
+def with_names(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """An embodiment's description. Values that it only numbered take the names read since."""
+    named = dict(stored)
+    for key in {"state_names", "action_names"} & stored.keys() & now.keys():
+        column = "".join(stored[key][:1]).removesuffix("[0]")
+        if stored[key] == [f"{column}[{number}]" for number in range(len(now[key]))]:
+            named[key] = now[key]
+    return named

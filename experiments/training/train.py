@@ -20,7 +20,7 @@ from experiments.config.settings import require_same
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.tap_cache import cached_taps
 from experiments.data.text_cache import ReadAhead
-from experiments.data.wording import check_wording
+from experiments.data.tokenizer_check import check_tokenizer
 from experiments.runs.integrity import pinned
 from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_run
 from experiments.runtime.distributed import Ranks
@@ -68,7 +68,7 @@ def train(job: Job[TrainCommand]) -> None:
         read = ReadAhead(policy, contents, command)
         read(samples.instructions([0]))
         _try_one_sample(policy, samples)
-        ranks.on_main(lambda: check_wording(policy.backbone, samples))
+        ranks.on_main(lambda: check_tokenizer(policy.backbone, samples))
         ranks.wait()
 
         # Only now is the folder claimed, so a run that could not start leaves nothing in the way.

@@ -110,7 +110,7 @@ def test_registering_imports_no_model_or_simulator():
 
 
 def test_the_manuals_example_runs(finished_run):
-    page = (Path(__file__).parents[2] / "docs" / "ecosystem.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
     code = page.rpartition("```python\n")[2].partition("```")[0]
     exec(code.replace("runs/demo/seed=0", str(finished_run)), names := {})
-    assert names["terminated"] or names["truncated"]
+    assert names["info"] == {"is_success": False}

@@ -377,7 +377,7 @@ def test_a_wrong_installation_is_explained(installed, name, change, complaint):
         ('"ee" if self.poses else "qpos"', '"qpos"', "one whole action"),
     ],
 )
-def test_the_double_catches_a_wrong_adapter(tmp_path, old, new, rule):
+def test_the_mock_catches_a_wrong_adapter(tmp_path, old, new, rule):
     root = install(tmp_path / "root")
     spec = RoboTwin().simulator({"actions": "ee"}, Installation(root=root))
     folder = shutil.copytree(spec.folder, tmp_path / "sim")

@@ -119,7 +119,7 @@ def test_the_detectable_gap_has_80_percent_power(seeds, comparisons):
     rng, gap = np.random.default_rng(1), detectable_gap(seeds, comparisons, 2, 400)
     truths = rng.normal([[50 + gap / 2], [50 - gap / 2]], 2, (2000, 2, seeds))
     studies = (rng.binomial(400, truths / 100) / 4).tolist()
-    p_values = [welch(*pool([Sample(side, 400 * seeds) for side in s]))[1] for s in studies]
+    p_values = [welch(*pool([[Sample(side, 400 * seeds) for side in s]])[0])[1] for s in studies]
     assert np.mean(np.array(p_values) < 0.05 / comparisons) == pytest.approx(0.8, abs=0.03)
     assert detectable_gap(seeds, comparisons, 2, 100) > 1.5 * gap
 
@@ -135,7 +135,9 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
-@pytest.mark.parametrize(("backbones", "splits", "count"), [(2, 1, 800), (8, 1, 300), (3, 5, 300)])
+@pytest.mark.parametrize(
+    ("backbones", "splits", "count"), [(2, 1, 800), (8, 1, 300), (2, 5, 300), (3, 5, 300)]
+)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_unlucky_seeds_seldom_make_a_winner(shape, backbones, splits, count, seeds):
     rng = np.random.default_rng(0)

@@ -35,11 +35,11 @@ def test_it_and_the_bench_need_no_simulator_or_video_library(tmp_path):
 
 
 def test_each_fault_is_found_and_the_other_checks_still_run(refusal, monkeypatch, tmp_path):
-    def sample(self, taps, mask, state, noise):
+    def sample(self, taps, mask, state, noise, guide):
         return noise * (1 + torch.is_autocast_enabled("cpu"))
 
     monkeypatch.setattr(FlowHead, "sample", sample)  # blind, and wrong in bfloat16
-    monkeypatch.setattr(checkpoints, "restore_optimiser", lambda *_: None)
+    monkeypatch.setattr(checkpoints, "restore_state", lambda *_: None)
     monkeypatch.setattr(torch.compiler, "set_stance", lambda _: 1 / 0)
     told = refusal(*QUICK, "backbones=dinov2_small", f"out={tmp_path / 'found.json'}")
     report = json.loads((tmp_path / "found.json").read_text())

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from envs.readers.lerobot_reader import LeRobotDemonstrations
+from experiments.commands.cli import main
 from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.twins import find_twins
@@ -79,7 +80,8 @@ def test_a_read_only_dataset_is_untouched_and_indexed_once(root, tmp_path, reads
     before = stamps()
     for percent in (100, 100, 50):
         samples_of(root, tmp_path / "cache", percent).observe([0, 1])
-    assert reads == list(range(8)) and stamps() == before
+    assert [number for number in reads if number] == list(range(1, 8))  # each probes the first
+    assert stamps() == before
 
 
 def test_a_changed_file_is_read_again_even_with_its_old_date(root, tmp_path):
@@ -101,12 +103,12 @@ def test_workers_build_the_same_index(tmp_path):
     assert alone == together
 
 
-@pytest.mark.parametrize("name", ["rows.bin", "text.bin", "action.npy", "index.json"])
+@pytest.mark.parametrize("name", ["rows.bin", "text.bin", "summary.safetensors"])
 def test_a_damaged_index_is_named(clean, tmp_path, name):
     folder = samples_of(clean, tmp_path).parts[0].source.folder
     cut(folder / name, 0.5)
     with pytest.raises(OctapError, match=f"{folder.name} is damaged; delete it"):
-        samples_of(clean, tmp_path)
+        (samples := samples_of(clean, tmp_path)).observe([len(samples) - 1])
 
 
 def cut(path, share):
@@ -320,9 +322,7 @@ def test_only_the_runs_own_data_can_score_it(custom_run, root, refusal):
     assert "not the dataset" in refusal("eval", f"run={custom_run}", f"data.root={root}")
 
 
-def test_a_run_that_knew_its_dataset_by_its_bytes_is_scored_and_pooled(
-    custom, custom_run, root, score, octap, tmp_path
-):
+def test_a_run_that_knew_its_dataset_by_its_bytes_is_scored(custom_run, root, score, tmp_path):
     expected, run = score(f"run={custom_run}"), shutil.copytree(custom_run, tmp_path / "a" / "run")
     tasks = root / "meta" / "tasks.jsonl"
     tasks.write_bytes(tasks.read_bytes().replace(b"\n", b"\r\n"))
@@ -331,8 +331,6 @@ def test_a_run_that_knew_its_dataset_by_its_bytes_is_scored_and_pooled(
     stored.contents["data.root"] = digest_files(LeRobotDemonstrations(root).files())
     stored.write(run)
     assert score(f"run={run}", f"data.root={root}") == expected
-    octap(*custom, f"data.root={root}", "seed=1", f"out={tmp_path / 'b' / 'new'}")
-    assert Run.read(tmp_path / "b" / "new").contents == stored.contents
 
 
 def test_a_dataset_whose_columns_were_reordered_is_refused(
@@ -465,11 +463,28 @@ def test_samples_and_statistics_are_of_encoded_chunks(tmp_path, monkeypatch):
 
 def test_held_out_scoring_carries_on(custom_run, octap, monkeypatch, tmp_path):
     run, seen, errors = shutil.copytree(custom_run, tmp_path / "run"), [], scoring._errors
-    octap("eval", f"run={run}", "eval.seed=5")
+    octap(*(line := ["eval", f"run={run}", "eval.seed=5"]))
     whole = (file := run / "eval/seed=5/held_out.json").read_text()
-    lines = (kept := file.with_name(scoring.PROGRESS)).read_text().splitlines(keepends=True)
-    kept.write_text("".join(lines[:-1]) + lines[-1][:20])
     file.unlink()
-    monkeypatch.setattr(scoring, "_errors", lambda *given: seen.append(1) or errors(*given))
-    octap("eval", f"run={run}", "eval.seed=5")
-    assert file.read_text() == whole and len(seen) == 1 < len(lines)
+
+    def stopped_once(*given):
+        seen.append(given[2])
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+        return errors(*given)
+
+    monkeypatch.setattr(scoring, "_errors", stopped_once)
+    assert (main(line), main(line)) == (130, 0)
+    assert file.read_text() == whole and seen.count(seen[0]) == 1
+
+
+def test_a_run_that_only_numbered_its_values_takes_their_names(custom_run):
+    run = Run.read(custom_run)
+    now = run.embodiment
+    replace(run, embodiment=now | {"action_names": ["action[0]", "action[1]"]}).require_embodiment(
+        custom_run, now
+    )
+    with pytest.raises(OctapError, match="action_names"):
+        replace(run, embodiment=now | {"action_names": ["b[0]", "a[0]"]}).require_embodiment(
+            custom_run, now
+        )

@@ -29,7 +29,7 @@ class Obedient:
     def __init__(self, plans):
         self.plans, self.calls, self.images = plans, {}, []
 
-    def act_batch(self, observations, rngs):
+    def sample_chunks(self, observations, rngs):
         chunks = []
         for observation, rng in zip(observations, rngs, strict=True):
             turn = self.calls[rng] = self.calls.get(rng, -1) + 1

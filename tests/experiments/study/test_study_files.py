@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from experiments.analysis.statistics import detectable_gap
 from experiments.config.commands import StudyCommand
-from experiments.config.options import Options
+from experiments.config.options import Job, Options
 from experiments.runs.study import read_study
 from experiments.study.design import Design
 from experiments.study.manifest import describe, write_manifest
@@ -36,23 +37,23 @@ def plan(octap, capsys, tmp_path):
 
 
 def design(study, *arguments, **lists):
-    return Design(StudyCommand(str(study), "out", **lists), arguments, None)
+    return Design(Job(StudyCommand(str(study), "out", **lists)), arguments)
 
 
 @pytest.mark.parametrize(
     ("name", "runs", "episodes", "comparisons"),
     [
-        ("robotwin_full", 24, 10_000, 7),
-        ("robotwin_clean2random", 24, 5_000, 7),
-        ("robocasa_gr1", 24, 4_400, 7),
-        ("data_efficiency", 96, 1_200, 28),
-        ("tap_ablation", 12, 10_000, 3),
+        ("robotwin_full", 40, 10_000, 7),
+        ("robotwin_clean2random", 40, 5_000, 7),
+        ("robocasa_gr1", 40, 4_400, 7),
+        ("data_efficiency", 160, 1_200, 28),
+        ("tap_ablation", 20, 10_000, 3),
     ],
 )
 def test_the_papers_studies(name, runs, episodes, comparisons):
     study = design(name)
     assert len(study.runs) == runs and len(describe(study).compared()) == comparisons
-    assert count_episodes(study.conditions[0]) == episodes
+    assert sum(count_episodes(study.conditions[0])) == episodes
     recipes = {
         (a.train.config.train.updates, a.train.config.train.batch_size) for a in study.conditions
     }
@@ -63,12 +64,11 @@ def test_a_plan_has_cost_disk_and_the_corrected_gap(plan, write):
     rows = plan(
         "study=robocasa_gr1", "backbones=groundingpi,qwen3_vl_4b", "rate=100", "eval_rate=2"
     )
-    assert [row["status"] for row in rows] == ["new"] * 6
+    assert [row["status"] for row in rows] == ["new"] * 10
     assert rows[0]["train_hours"] == pytest.approx(40_000 * 1280 / 100 / 3600)
     assert rows[0]["eval_hours"] == pytest.approx(4400 / 2 / 60)
-    assert 17 < rows[0]["disk_gb"] < 21 and rows[0]["detectable_gap_sds"] == pytest.approx(
-        3.5, 0.02
-    )
+    assert 17 < rows[0]["disk_gb"] < 21
+    assert rows[0]["detectable_gap"] == detectable_gap(5, 4, 2, 700)  # four splits; the smallest
     against_one, all_pairs = (
         plan(f"study={write(BASE + 'percents: [50, 100]' + more)}")[0]["detectable_gap_sds"]
         for more in ("\nreference: vit_base", "")

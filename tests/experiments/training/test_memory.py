@@ -59,7 +59,7 @@ def test_the_estimate_is_a_little_over_torchs_own_tracker(name, mode, layout, ra
         (200, 8, Layout(), Layout("ddp", 32, False)),
         (141, 8, Layout(), Layout("fsdp", 32, False)),
         (80, 8, Layout(), Layout("fsdp", 16, False)),
-        (34, 8, Layout(), Layout("fsdp", 16, True)),
+        (34, 8, Layout(), Layout("fsdp", 32, True)),
         (100, 1, Layout(), Layout("ddp", 32, True)),
         (80, 8, Layout(micro_batch_size=32), Layout("fsdp", 32, True)),
         (141, 8, Layout(parallel="ddp"), Layout("ddp", 16, False)),

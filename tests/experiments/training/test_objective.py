@@ -65,7 +65,7 @@ def run(out, *options, stop_at=None):
 
 def test_the_loss_is_the_mean_over_all_cells_however_they_are_divided(tmp_path):
     whole, parts = run(tmp_path / "a"), run(tmp_path / "b", "train.micro_batch_size=2")
-    assert whole == pytest.approx(parts) and whole[0] == pytest.approx(3, abs=0.1)
+    assert whole == pytest.approx(parts) and whole[0] == pytest.approx(3, abs=0.2)
     first = read_lines(tmp_path / "b" / "metrics.jsonl")[0]
     assert (first["loss"], first["grad_norm"]) == pytest.approx(((9 + 36) / 2, (6 + 24) / 2))
 

@@ -140,7 +140,7 @@ class Base_Task:
     def set_instruction(self, instruction=None):
         demand(self.stage == "set up", "the policy gets a fresh scene")
         demand(self.seed % 10 not in (NO_PLAN, RAISES, MISSES), "rejected seeds are not played")
-        demand(instruction.startswith("unseen"), "tests use unseen wordings")
+        demand(instruction.startswith("unseen"), "tests use unseen paraphrases")
         demand(instruction.endswith(self.model), "the instruction names this scene's object")
         self.stage, self.observed = "policy", False
         log("set_instruction", instruction=instruction, step_lim=self.step_lim)

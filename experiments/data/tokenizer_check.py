@@ -7,7 +7,7 @@ from octap.console import say
 MOST = 2000  # samples that are looked at, of each kind
 
 
-def check_wording(backbone: Backbone, samples: Samples) -> None:
+def check_tokenizer(backbone: Backbone, samples: Samples) -> None:
     tokenizer = getattr(backbone.prepare, "tokenizer", None)
     if tokenizer is None or (unknown := tokenizer.unk_token_id) is None:
         return
