@@ -112,7 +112,7 @@ class LeRobotDemonstrations(Demonstrations):
                 found[key] = read_frame(clip.file, self._frames(entry, key)[frame])
             for key, image in self._in_table(entry, frame).items():
                 if image is None:
-                    raise OctapError(f"'{key}' is a depth map, not a colour picture")
+                    raise OctapError(f"'{key}' is a depth map, not a colour image")
                 found[key] = image
         return {camera: found[key] for camera, key in self.cameras.items()}
 
@@ -147,7 +147,7 @@ class LeRobotDemonstrations(Demonstrations):
         return reading(self.where(episode), FAULTS, files)
 
     def _drop_depth_maps(self) -> None:
-        """Those that info.json does not flag. Their first picture shows what they are."""
+        """Those that info.json does not flag. Their first image shows what they are."""
         first = self.layout.episodes[0]
         with self._reading(0):
             deep = {key for key, clip in first.videos.items() if read_header(clip.file)[2]}

@@ -80,7 +80,7 @@ def read_images(path: Path, keys: tuple[str, ...], row: int) -> dict[str, np.nda
     cells, found = _read_group(path, keys, group, version), dict[str, np.ndarray | None]()
     for key in keys:
         faults = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
-        with naming(f"cannot read the picture '{key}' in row {row}", faults):
+        with naming(f"cannot read the image '{key}' in row {row}", faults):
             require(key in cells.column_names, "info.json says that it is in the table")
             cell = cells[key][row - starts[group]].as_py()
             stored = cell.get("bytes") if isinstance(cell, dict) else cell

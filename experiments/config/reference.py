@@ -15,7 +15,7 @@ def commands() -> dict[str, tuple[str, str]]:
 
 def meanings(command: str) -> dict[str, str]:
     """By option: from the command's own section, or else the first that has it."""
-    rows = sorted(reversed(list(_rows())), key=lambda row: f"`{command}`" in row[0])
+    rows = sorted(list(_rows())[::-1], key=lambda row: f"`{command}`" in row[0])
     return {name: text for _, names, text in rows for name in names}
 
 

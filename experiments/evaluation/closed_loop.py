@@ -49,7 +49,7 @@ def closed_loop(
         records = _earlier_records(evaluation, common)
         done = {place(record) for record in records if not record.get("error")}
         todo = {key: e for e in mine if (key := (e.split, e.task, e.index)) not in done}
-        played: list[Record] = []
+        new: list[Record] = []
         if todo:
             stored = read_records(own / RECORDS)
             kept = [r for r in stored if place(r) not in todo or not evaluation.is_current(r)]
@@ -61,10 +61,10 @@ def closed_loop(
             # Episodes that failed before go last, so that they cannot hold up the others for good.
             failed = {place(record) for record in records}
             episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
-            played = _roll_out(command, benchmark, installed, episodes, common, records, own)
+            new = _roll_out(command, benchmark, installed, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
-    return list(map(as_row, scores)), [record for record in played if record.get("error")]
+    return list(map(as_row, scores)), [record for record in new if record.get("error")]
 
 
 def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[Record]:
