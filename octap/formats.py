@@ -124,3 +124,8 @@ def _line(row: dict[str, Any]) -> str:
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, xxh3_128).hexdigest()
+
+
+def digest(value: Any) -> str:
+    """Of anything that JSON can hold."""
+    return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -63,7 +63,9 @@ class Replays:
             shapes = type(module), tuple(named), describe((args, tuple(named.values())), inputs)
         except TypeError:
             return method(*args, **named)
-        key = module, module.training, next(module.parameters()).data_ptr(), shapes
+        steps = getattr(vars(module).get("config"), "euler_steps", None)  # which a user may change
+        mode = module.training, torch.is_autocast_enabled("cuda"), steps
+        key = module, mode, next(module.parameters()).data_ptr(), shapes
         if graph := self.graphs.get(key):
             return graph(inputs)
         output = method(*args, **named)

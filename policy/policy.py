@@ -70,7 +70,7 @@ class Policy(nn.Module):
         """Opens a run's `policy` folder, or a hub id, ready to act."""
         folder, (place, dtype) = locate(folder), hardware.pick(device, precision)
         backbone, head, embodiment = storage.read_description(folder)
-        storage.require_intact(folder)
+        storage.require_intact(folder, backbone)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
             policy = cls(build_backbone(backbone), head, embodiment)
         policy.load_weights(folder, assign=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 from torch import Tensor
@@ -11,7 +12,7 @@ from backbones.config import BackboneConfig, Source
 from backbones.tensor_files import read_tensors
 from octap.errors import naming, require
 from octap.fields import from_stored, to_stored
-from octap.formats import digest_file, read_json, read_versioned
+from octap.formats import digest, digest_file, read_json, read_versioned
 from policy.card import write_card
 from policy.config import HeadConfig
 from policy.embodiments import Embodiment, build_embodiment
@@ -32,7 +33,7 @@ def write_description(
                 copy = folder / role / file.relative_to(source.path)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
-                if file.suffix == ".safetensors":
+                if file.suffix != ".json":  # which a user may edit, and zeros would break
                     checksums[copy.relative_to(folder).as_posix()] = digest_file(file)
             described[role] = {"bundled": True}
     content = {
@@ -68,14 +69,19 @@ def read_description(folder: Path) -> tuple[BackboneConfig, HeadConfig, Embodime
         )
 
 
-def require_intact(folder: Path) -> None:
+def require_intact(folder: Path, backbone: BackboneConfig) -> None:
     """A backbone that was copied in has no checksums of its own."""
-    for name, stated in (
-        read_json(folder / CHECKSUMS).items() if (folder / CHECKSUMS).exists() else ()
-    ):
-        file = folder / name
-        intact = file.is_file() and digest_file(file) == stated
-        require(intact, f"{file} is damaged or missing")
+    sources = list(deepcopy(backbone).sources().values())
+    if (folder / CHECKSUMS).exists():
+        for name, stated in read_json(folder / CHECKSUMS).items():
+            intact = (folder / name).is_file() and digest_file(folder / name) == stated
+            require(intact, f"{folder / name} is damaged or missing")
+    elif folder.name == "policy" and (run := folder.with_name("run.json")).exists():
+        # Up to 0.3.0, only its run knew them.
+        stated = read_json(run).get("contents", {}).get("backbone")
+        if stated and any(map(hub.is_local, sources)):
+            found = digest([digest_file(f) for source in sources for f in hub.model_files(source)])
+            require(found == stated, f"the backbone in {folder} is damaged, or was changed")
 
 
 def read_weights(path: Path, like: dict[str, Tensor]) -> dict[str, Tensor]:

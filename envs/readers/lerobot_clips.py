@@ -23,14 +23,15 @@ class Clip:
     may_run_on: bool = False  # past its rows, with what is left of a discarded take
 
     def frames(
-        self, rows: int, fps: float | None, times: Callable[[], np.ndarray]
+        self, rows: int, fps: float | None, column: Callable[[str], np.ndarray]
     ) -> Sequence[int]:
-        """By number where each row has one frame. Where there are more, by the rows' `times`."""
+        """By number where each row has one frame. Otherwise by the rows' own columns."""
         rate, claimed, _ = read_header(self.file)
         fps = fps or rate
         rates = f"; it has {rate:g} frames a second, and info.json says {fps:g}" * (rate != fps)
         if self.end is None:
             first, found = 0, rows if claimed == rows else count_frames(self.file)
+            total = found
         else:
             total = claimed or count_frames(self.file)
             if abs(rate - fps) * self.last_end >= 0.5:  # writers have timed episodes by either
@@ -39,7 +40,12 @@ class Clip:
                 require(fits, f"{self.file} does not end with its last episode{rates}")
             first = round(self.start * rate)
             found = max(0, min(total, round(self.end * rate)) - first)
-        if found > rows and len(timed := _on_frames(times(), rate, fps)):
+        if rate == fps and len(kept := _filtered(column, fps)):
+            # Numbers that merely count from 1 must stay within the episode's own frames.
+            room = found if kept[-1] == rows else total - first
+            if kept[-1] < room:
+                return list((first + kept).tolist())
+        if found > rows and len(timed := _on_frames(column("timestamp"), rate, fps)):
             left = found - 1 - timed[-1]
             # Some recorders add a closing frame, and some count their time from the first step.
             closing = found == rows + 1 and timed[0] > 0
@@ -49,6 +55,15 @@ class Clip:
             rows <= found <= rows + 1, f"{self.file} has {found} frames for its {rows} rows{rates}"
         )
         return range(first, first + rows)
+
+
+def _filtered(column: Callable[[str], np.ndarray], fps: float) -> np.ndarray:
+    """The rows' frame numbers, if they skip some and their timestamps say the same."""
+    numbers = column("frame_index").astype(int)
+    if not len(numbers) or numbers[-1] < len(numbers) or numbers[0] < 0:
+        return numbers[:0]
+    times = column("timestamp")
+    return numbers if not len(times) or (abs(times * fps - numbers) < 0.5).all() else numbers[:0]
 
 
 def _on_frames(times: np.ndarray, rate: float, fps: float) -> np.ndarray:

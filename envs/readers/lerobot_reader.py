@@ -18,6 +18,7 @@ from octap.errors import OctapError, naming, require
 from octap.formats import read_json
 
 ON_CUSTOM = "On benchmark=custom"  # which alone has the options that a refusal names
+LOOKED_AT = 50  # episodes, evenly spaced, whose timestamps are held to the stated rate
 
 
 def find_datasets(root: Path) -> list[Path]:
@@ -128,14 +129,28 @@ class LeRobotDemonstrations(Demonstrations):
 
     def doubts(self) -> list[str]:
         """What may not be as the user thinks, though the samples can be read."""
+        notes, fps, episodes = [], self.info.get("fps"), self.layout.episodes
+        for episode in range(0, len(self), len(self) // LOOKED_AT + 1):
+            with self._reading(episode):
+                steps = np.diff(self._column(episodes[episode], "timestamp"))
+            if fps and len(steps) and (step := np.median(steps)) > 0 and abs(step * fps - 1) > 0.25:
+                notes.append(
+                    f"The timestamps of {self.where(episode)} give {1 / step:.3g} steps a second, "
+                    f"and info.json says {fps:g}, which the policy will record as its rate."
+                )
+                break
+        rows = sum(entry.length for entry in episodes)
+        if (stated := self.info.get("total_frames", rows)) != rows:
+            notes.append(f"{self.root} lists {rows} frames, and its info.json says {stated}.")
+        for camera, image in self.images(0, 0).items():
+            shape = self.features.declared[self.cameras[camera]].get("shape") or image.shape
+            if not {*image.shape[:2]} <= {*shape}:
+                notes.append(f"'{camera}' has shape {image.shape}, and info.json says {shape}.")
+        texts = [key for key, own in self.features.declared.items() if own["dtype"] == "string"]
         with self._reading(0):
-            steps, fps = np.diff(self._times(self.layout.episodes[0])), self.info.get("fps")
-        notes = []
-        if fps and len(steps) and (step := np.median(steps)) > 0 and abs(step * fps - 1) > 0.25:
-            notes.append(
-                f"The timestamps of {self.where(0)} give {1 / step:.3g} steps a second, and "
-                f"info.json says {fps:g}, which the policy will record as its rate."
-            )
+            used = self.features.instruction_column(parquet.column_names(episodes[0].table))
+        if texts and used not in texts:
+            notes.append(f"The instructions come from {used}, not from {', '.join(texts)}.")
         if self.unused:
             options = "benchmark.state_columns and benchmark.action_columns"
             notes.append(f"Not using the columns {', '.join(self.unused)}; see {options}.")
@@ -167,17 +182,16 @@ class LeRobotDemonstrations(Demonstrations):
     def _frames(self, entry: Entry, key: str) -> Sequence[int]:
         if (entry.number, key) not in self.frames:
             found = entry.videos[key].frames(
-                entry.length, self.info.get("fps"), partial(self._times, entry)
+                entry.length, self.info.get("fps"), partial(self._column, entry)
             )
             self.frames[entry.number, key] = found
         return self.frames[entry.number, key]
 
-    def _times(self, entry: Entry) -> np.ndarray:
-        if "timestamp" not in parquet.column_names(entry.table):
+    def _column(self, entry: Entry, name: str) -> np.ndarray:
+        """Empty where the table has none."""
+        if name not in parquet.column_names(entry.table):
             return np.empty(0)
-        return parquet.read_numbers(self._rows(entry, "timestamp"), "timestamp", 1)[:, 0].astype(
-            "f8"
-        )
+        return parquet.read_numbers(self._rows(entry, name), name, 1)[:, 0].astype("f8")
 
     def _texts(self, entry: Entry, rows: pa.Table, column: str) -> list[str]:
         """The column holds the instructions themselves, or their numbers in the task list."""

@@ -21,8 +21,9 @@ GENERATED = ("curobo_left.yml", "curobo_right.yml", "*_mplib.srdf", "*.convex.*"
 def find_root(installation: Installation) -> Path:
     root = installation.root
     if not (root and (root / "assets").is_dir()):
+        found = f"; {root} has none" if root else ""
         raise OctapError(
-            "name RoboTwin's checkout, the folder that holds assets/, with eval.root=FOLDER"
+            f"name RoboTwin's checkout, the folder that holds assets/, with eval.root=FOLDER{found}"
         )
     planner = root / "envs/robot/planner.py"
     require(planner.is_file(), f"{root} is not a RoboTwin checkout")

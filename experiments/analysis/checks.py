@@ -22,7 +22,7 @@ from experiments.analysis.sections import Row, Section
 from experiments.config.settings import completed
 from experiments.runs.run import CONTENTS
 from experiments.runs.study import Study
-from experiments.runtime.digests import digest
+from octap.formats import digest
 
 DATASET, SUBSET, FILES = (CONTENTS[key] for key in ("data.root", "episodes", "backbone"))
 
@@ -208,6 +208,11 @@ def analyse(section: Section, results: Results, reference: str | None) -> Analys
     ]
     warnings = [f"{file} is empty or cut off, and may have lost a seed." for file in results.cut]
     warnings += _warnings(section, unlike)
+    tested = (c for c in comparisons if not c.untested)
+    counts = {r.name: len(r.scores[c.split].seeds) for c in tested for r in (c.a, c.b)}
+    if len(set(counts.values())) > 1:
+        each = listing(f"{count} for {name}" for name, count in counts.items())
+        warnings.append(f"The numbers of seeds differ ({each}); check that no run was lost.")
     paired = {row for pair in pairs for row in pair}
     alone = [row.name for row in section.rows if row not in paired and (row.planned or not study)]
     if reference is not None and alone:

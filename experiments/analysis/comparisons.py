@@ -94,7 +94,8 @@ def pool_variances(section: Section, pairs: Sequence[Pair]) -> None:
         }
         for split in section.splits
     ]
-    pooled = pool([list(rows.values()) for rows in compared])
+    count = sum(comparable(a, b, split) for a, b in pairs for split in section.splits)
+    pooled = pool([list(rows.values()) for rows in compared], count)
     for split, rows, samples in zip(section.splits, compared, pooled, strict=True):
         for row, sample in zip(rows, samples, strict=True):
             row.scores[split] = replace(row.scores[split], sample=sample)
@@ -112,6 +113,12 @@ def _secondary(a: Row, b: Row, split: str, study: Study | None) -> str:
     return "" if {EVERY, split} & splits else SECONDARY
 
 
+def _has_hole(*sides: Sequence[int]) -> bool:
+    """Whether one side has only some of the other's seeds, and not just its first ones."""
+    fewer, more = sorted(map(sorted, sides), key=len)
+    return {*fewer} < {*more} and fewer != more[: len(fewer)]
+
+
 def _test(a: Row, b: Row, split: str, unfit: str) -> Comparison:
     first, second = a.scores[split], b.scores[split]
     if not (first.sample and second.sample):
@@ -119,7 +126,7 @@ def _test(a: Row, b: Row, split: str, unfit: str) -> Comparison:
     if first.episode_list != second.episode_list:
         return Comparison(a, b, split, untested=OTHER_EPISODES)
     gap = Estimate(first.sample.mean - second.sample.mean, nan, nan)
-    if a.lost_seeds(split) or b.lost_seeds(split):
+    if a.lost_seeds(split) or b.lost_seeds(split) or _has_hole(first.seeds, second.seeds):
         return Comparison(a, b, split, gap, untested=LOST_SEEDS)
     if first.repeats_weights or second.repeats_weights:
         return Comparison(a, b, split, gap, untested=SAME_WEIGHTS)

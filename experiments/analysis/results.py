@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from experiments.analysis.score_table import ScoreTable
 from experiments.analysis.scores import Score
 from experiments.analysis.videos import VideoIndex
 from experiments.runs.records import RECORDS, find_records, is_cut, stream_records
-from experiments.runs.run import Run, find_runs
+from experiments.runs.run import UNREAD, Run, find_runs
 from experiments.runs.study import Study, read_study
 from octap.errors import require
 
@@ -53,7 +53,13 @@ class Results:
         """Those of its runs, and of the folders beside them that a sweep made for other seeds."""
         seeds = set()
         for place, run in self.runs.items():
-            if trained(run).trained == condition.trained:
+            own = trained(run)
+            if run.contents["data.root"].endswith(UNREAD) and not self.scores_in(place):
+                # It stopped before its dataset's digest had taken the place of a stamp.
+                own = replace(
+                    own, settings=own.settings | {"data": condition.settings.get("data", "")}
+                )
+            if own.trained == condition.trained:
                 seeds.add(seed := run.settings["seed"])
                 before, named, after = place.name.partition(f"seed={seed}")
                 like = re.compile(rf"{re.escape(before)}seed=(\d+){re.escape(after)}")

@@ -28,14 +28,19 @@ def departures(row: Row, split: str) -> Iterator[str]:
     if any(value.endswith(PLACEHOLDERS) for each in score.origin.facts.values() for value in each):
         yield "evaluated among placeholder assets"
     kind = BENCHMARKS.get(row.condition.benchmark)
+    split = split.removesuffix(f"_v{score.revision}")
     if not (kind and issubclass(kind, SimulatedBenchmark) and split in kind.splits):
         return
+    if score.revision < kind.revisions.get(split, 1):
+        yield f"scored on an earlier revision of {split}"
     benchmark = kind()
     published = benchmark.published()
     guess = Provenance(published.tasks, any(p.endswith(RANDOMISED_TASK) for p in score.parts))
     trained = row.runs[0].provenance if row.runs else guess
     if len(trained.tasks) < len(published.tasks):
-        yield f"trained on {len(trained.tasks)} of {len(published.tasks)} tasks"
+        few = 0 < len(trained.tasks) <= 3 and {*trained.tasks} <= {*kind.tasks}
+        named = f" ({', '.join(trained.tasks)})" if few else ""
+        yield f"trained on {len(trained.tasks)} of {len(published.tasks)} tasks{named}"
     kinds = benchmark.scene_kinds(split, trained)
     if len(score.parts) < kinds * len(benchmark.split_tasks(split, published)):
         yield "scored on only some of the tasks"

@@ -108,7 +108,15 @@ class ScoreTable:
                 own = frozenset((t, e) for run in runs.values() for t in run for e in run[t])
                 own, group = lists.setdefault(own, own), peers[condition.benchmark, split, name]
                 group.add((tally.origin.shared["protocol"], condition.variant, own))
-                found.append((Score(condition, split, metric(name)), tally, runs, own, group))
+                found.append(
+                    (
+                        Score(condition, split, metric(name), revision=revision),
+                        tally,
+                        runs,
+                        own,
+                        group,
+                    )
+                )
         scores = [
             _scored(score, tally, runs, _expected(score.condition, tally, runs, own, group))
             for score, tally, runs, own, group in found
@@ -157,13 +165,17 @@ def _scored(score: Score, tally: Tally, runs: dict[int, Outcomes], expected: Epi
     means = list(map(fmean, zip(*tasks.values(), strict=True)))
     trials = len(seeds) * len(wanted) ** 2 / sum(1 / size for size in wanted.values())
     parts = {name: total / len(seeds) for name, total in tally.sums["parts"].items()}
-    baselines = tally.sums["baselines"]
+    sums = tally.sums if kind == SUCCESS else defaultdict(Counter)
+    baselines, failures = sums["baselines"], sums["failure"].copy()
+    if failures:  # some records may be from before reasons were kept
+        failed = sum(not outcome for each in values.values() for seed in each for outcome in seed)
+        failures += Counter({"not recorded": failed - failures.total()})
     return replace(
         score,
         sample=Sample(means, trials if kind.is_rate else None),
         parts=parts or {task: fmean(each) for task, each in tasks.items()},
         episode_list=(tally.origin.shared["protocol"], expected),
-        failures={why: 100 * n / score.episodes for why, n in tally.sums["failure"].items()},
+        failures={why: 100 * n / score.episodes for why, n in failures.items()},
         baselines={name: 100 * n / baselines[""] for name, n in baselines.items() if name},
     )
 

@@ -67,6 +67,7 @@ class Score:
     condition: Condition
     split: str
     metric: Metric
+    revision: int = field(default=1, kw_only=True)  # of the split
     seeds: Sequence[int] = ()
     episodes: int = 0
     sample: Sample | None = None  # None while episodes are missing: the first are not typical

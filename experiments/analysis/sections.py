@@ -1,7 +1,7 @@
 """Arranges scores as tables: a section for each benchmark, with a row for each condition."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -70,12 +70,6 @@ class Section:
     def dropped(self) -> list[str]:
         """The splits that have a drop from in-distribution."""
         return [split for split in self.splits if any(row.drop(split) for row in self.rows)]
-
-    def baselines(self, split: str) -> Mapping[str, float]:
-        """What simple solvers score on the episodes of the first row that recorded it."""
-        scores = (row.scores[split] for row in self.rows if split in row.scores)
-        scores = (score for score in scores if score.metric == SUCCESS)
-        return next((score.baselines for score in scores if score.baselines), {})
 
 
 def arrange(results: Results) -> list[Section]:

@@ -15,6 +15,7 @@ LEVEL = 0.05
 POWER = 0.8
 Z = float(ndtri(1 - LEVEL / 2))
 FEW = 5  # seeds. Fewer often agree by luck, so they borrow the variance of other conditions.
+LUCK = 0.06  # the most that a study may risk of two sides' seeds falling wholly apart by chance
 ROUNDING = 1e-9  # means of the same outcomes, summed in another order, can differ by less
 
 
@@ -63,22 +64,24 @@ class Sample:
         return _t(len(self.values) - 1) * sqrt(self.variance) if self.values[1:] else 0
 
 
-def pool(splits: Sequence[Sequence[Sample]]) -> list[list[Sample]]:
-    """Each split's compared conditions, with a floor for those that have few seeds.
+def pool(splits: Sequence[Sequence[Sample]], comparisons: int = 1) -> list[list[Sample]]:
+    """Each split's compared conditions, with floors that guard against seeds that agree by luck.
 
-    It is their mean variance, or half that of all splits: among several splits, there is often one
-    on which every condition's seeds agree by luck.
+    Few seeds borrow their split's mean variance. They also borrow half that of all splits, as do
+    more seeds among so many comparisons that runs which fail at a coin's toss would fool one.
     """
 
     def mean(samples: Iterable[Sample]) -> float:
         variances = [each.seed_variance * len(each.values) for each in samples if each.values[1:]]
         return sum(variances) / len(variances) if sum(variances) > ROUNDING**2 else 0
 
-    least = mean(chain(*splits)) / 2
-    return [
-        [replace(s, pooled=max(mean(split), least)) if len(s.values) < FEW else s for s in split]
-        for split in splits
-    ]
+    def floor(seeds: int, split: Sequence[Sample]) -> float:
+        if seeds < FEW:
+            return max(mean(split), overall / 2)
+        return overall / 2 if comparisons * 2 * 0.25**seeds > LUCK else 0
+
+    overall = mean(chain(*splits))
+    return [[replace(s, pooled=floor(len(s.values), split)) for s in split] for split in splits]
 
 
 def interval(sample: Sample) -> Estimate:

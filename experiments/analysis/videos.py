@@ -8,7 +8,7 @@ from pathlib import Path
 
 from experiments.analysis.conditions import Condition, plain
 from experiments.runs.records import Record
-from experiments.runtime.digests import digest
+from octap.formats import digest
 
 TASKS = 2  # shown of each condition, split and outcome: a browser cannot hold thousands of videos
 

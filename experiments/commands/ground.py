@@ -18,10 +18,9 @@ from experiments.commands.drawing import draw, read_image
 from experiments.config.commands import GroundCommand
 from experiments.config.options import Job
 from experiments.runs.integrity import digest_backbone
-from experiments.runtime.digests import digest
 from octap.console import print_table, progress, say
 from octap.errors import OctapError, require
-from octap.formats import digest_file, read_json, staged, write_json
+from octap.formats import digest, digest_file, read_json, staged, write_json
 
 IMAGES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 

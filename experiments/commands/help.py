@@ -31,7 +31,9 @@ def _options(command: str, config_dir: Path | None) -> dict[str, object]:
     from experiments.config.options import Options
 
     options = Options(command, config_dir)
-    shown: dict[str, object] = {"-m": ..., "--config-dir": ...}
+    shown: dict[str, object] = {"--config-dir": ...}
+    if command in ("collect", "train", "demo", "eval"):
+        shown["-m"] = ...
     if command in ("train", "eval", "study", "plan"):
         shown |= {"hydra/launcher": "basic", "processes": 1}
     shown |= {group: "|".join(names) for group, names in options.groups.items()}

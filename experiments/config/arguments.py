@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Transformer
+from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
 
 from experiments.config.settings import flatten
@@ -31,8 +31,10 @@ PATHS = {
     "backbone.text_model.path",
 }
 
-AS_TYPED = PATHS | {"backbone.name", "query", "token", "host", "train.project"}
-AS_TYPED |= {"benchmark.instruction"}
+AS_TYPED = PATHS | {
+    "backbone.name", "backbone.model.revision", "backbone.text_model.revision",
+    "benchmark.instruction", "host", "query", "token", "train.project",
+}  # fmt: skip
 
 FREE_FORM = "backbone.processor."
 
@@ -47,22 +49,27 @@ def split_argument(argument: str) -> tuple[str, str]:
 def to_arguments(options: Mapping[str, Any]) -> list[str]:
     """Python's values, as a command line spells them."""
 
-    def text(value: Any) -> str:
-        if value is None or isinstance(value, bool | list | tuple):
-            return json.dumps(value, default=str, ensure_ascii=False)
+    def text(value: Any, listed: bool = False) -> str:
+        value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and torch's
+        if isinstance(value, list | tuple | set | range):
+            return f"[{','.join(text(each, listed=True) for each in value)}]"
+        if value is None or isinstance(value, bool):
+            return json.dumps(value)
+        if listed and isinstance(value, str):
+            return QuotedString(value, Quote.double).with_quotes()
         return str(value)
 
     return [f"{key}={text(value)}" for key, value in flatten(options).items()]
 
 
 def is_unset(key: str, value: str) -> bool:
-    return key in PATHS and value == "null"  # as `--help` and YAML spell no path
+    return key in AS_TYPED and value == "null"  # as `--help` and YAML spell nothing
 
 
 def read_values(key: str, value: str, is_list: bool) -> list[str]:
     """The value, or those of its sweep. An empty list leaves the default."""
     if is_unset(key, value):
-        return []
+        return [value] if key.endswith(".revision") else []  # a file may have named a revision
     if key in AS_TYPED:
         return [str(Path(value).expanduser()) if value.startswith("~") and key in PATHS else value]
     whole = f"[{value}]" if is_list and not value.startswith(("[", "null")) else value

@@ -16,7 +16,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from experiments.config import reference
-from experiments.config.arguments import AS_TYPED, FREE_FORM, MOST_RUNS, read_values, split_argument
+from experiments.config.arguments import (
+    AS_TYPED,
+    FREE_FORM,
+    MOST_RUNS,
+    is_unset,
+    read_values,
+    split_argument,
+)
 from experiments.config.commands import COMMANDS
 from experiments.config.groups import GroupFiles
 from experiments.config.settings import declared, flatten, option_type
@@ -157,7 +164,8 @@ class Options:
         config, groups = deepcopy(self.composed[shape])
         for key in AS_TYPED & given.keys():
             *path, name = key.split(".")
-            setattr(reduce(getattr, path, config), name, given[key])
+            value = None if is_unset(key, given[key]) else given[key]
+            setattr(reduce(getattr, path, config), name, value)
         return config, groups
 
     def _compose(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:

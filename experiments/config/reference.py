@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from importlib.resources import files
+from itertools import repeat
 
 PAGE = files("conf") / "commands.md"  # a link to the page, which puts it in the wheel
 
@@ -15,8 +16,13 @@ def commands() -> dict[str, tuple[str, str]]:
 
 def meanings(command: str) -> dict[str, str]:
     """By option: from the command's own section, or else the first that has it."""
-    rows = sorted(list(_rows())[::-1], key=lambda row: f"`{command}`" in row[0])
-    return {name: text for _, names, text in rows for name in names}
+    rows = sorted(_rows(), key=lambda row: f"`{command}`" not in row[0])
+    found: dict[str, str] = {}
+    for _, names, text in reversed(rows):
+        # A row of several options may give each its own part.
+        parts = text.split("; ")
+        found |= dict(zip(names, parts if len(parts) == len(names) else repeat(text), strict=False))
+    return found
 
 
 def _rows() -> Iterator[tuple[str, list[str], str]]:

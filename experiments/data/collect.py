@@ -20,11 +20,11 @@ from experiments.config.sections import CollectConfig, installation, require_opt
 from experiments.config.settings import require_same
 from experiments.data.collect_robotwin import collect_robotwin
 from experiments.runtime.cores import usable_cores
-from experiments.runtime.digests import digest, digest_files
+from experiments.runtime.digests import digest_files
 from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import OctapError, chosen, naming, require
-from octap.formats import read_lines, staged, write_json, write_lines
+from octap.formats import digest, read_lines, staged, write_json, write_lines
 
 SCENES, CHECKSUM = "scenes.jsonl", "checksum"  # in a part
 TABLETOP_EPISODES = 2000

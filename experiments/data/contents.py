@@ -13,15 +13,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.runtime.digests import ENDINGS, digest, digest_saved
+from experiments.runs.run import UNREAD
+from experiments.runtime.digests import ENDINGS, digest_saved
 from experiments.runtime.files import make_missing
 from octap.console import progress
 from octap.errors import naming, require
-from octap.formats import digest_file
+from octap.formats import digest, digest_file
 
 AT_ONCE = 10e9  # bytes of a dataset that is read whole before a run begins
 THREADS = 8  # for reading, while someone waits
-UNREAD = "-unread"  # ends a stamp, where it stands in for a digest
 
 
 class Stamp(NamedTuple):

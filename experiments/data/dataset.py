@@ -9,16 +9,16 @@ import numpy as np
 
 from envs.registry import get_benchmark
 from experiments.config.sections import CacheConfig, TrainConfig
-from experiments.data.contents import UNREAD, Contents
+from experiments.data.contents import Contents
 from experiments.data.frame_cache import FrameCache, cached_frames
 from experiments.data.index import Index
 from experiments.data.twins import find_twins
-from experiments.runs.run import Run
+from experiments.runs.run import UNREAD, Run
 from experiments.runtime.cores import usable_cores
-from experiments.runtime.digests import digest
 from experiments.runtime.files import make_missing
 from octap.console import progress, say
 from octap.errors import OctapError, naming, require
+from octap.formats import digest
 from policy.embodiments import Embodiment, build_embodiment
 from policy.scaling import Moments
 

@@ -21,11 +21,11 @@ from xxhash import xxh3_64_intdigest
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.config.sections import TrainConfig
 from experiments.data.index import Index
-from experiments.runtime.digests import digest, versions
+from experiments.runtime.digests import versions
 from experiments.runtime.prefetch import load_ahead
 from octap.console import progress, say
 from octap.errors import OctapError, naming, require
-from octap.formats import staged
+from octap.formats import digest, staged
 
 GROUP = 16  # frames
 SLOW = 4  # the least detour that is worth the disk

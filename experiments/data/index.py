@@ -20,11 +20,12 @@ from xxhash import xxh3_64_intdigest
 from backbones.tensor_files import read_tensors, write_tensors
 from envs.demonstrations import Demonstrations
 from experiments.data.contents import Files
-from experiments.runtime.digests import CACHE_VERSION, digest
+from experiments.runtime.digests import CACHE_VERSION
 from experiments.runtime.files import make_missing
 from experiments.runtime.prefetch import load_ahead
 from octap.console import Progress
 from octap.errors import naming, require
+from octap.formats import digest
 from policy.embodiments import Embodiment
 from policy.scaling import Moments
 

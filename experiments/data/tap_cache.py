@@ -27,11 +27,10 @@ from experiments.config.sections import TrainConfig
 from experiments.data.dataset import Samples
 from experiments.data.text_cache import WINDOW, ReadAhead, model_key
 from experiments.runtime.closeness import relative_error
-from experiments.runtime.digests import digest
 from experiments.runtime.prefetch import load_ahead
 from octap.console import progress, say
 from octap.errors import OctapError, require
-from octap.formats import staged, writing
+from octap.formats import digest, staged, writing
 from policy.policy import Policy
 
 BATCH = 16

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from backbones.base import Backbone
 from experiments.config.commands import TrainCommand
-from experiments.runtime.digests import CACHE_VERSION, digest, versions
+from experiments.runtime.digests import CACHE_VERSION, versions
+from octap.formats import digest
 from policy.policy import Policy
 
 WINDOW = 4096  # samples of one rank, whose instructions are in its memory, at up to 2 MB each

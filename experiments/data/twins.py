@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-SHARE = 1 / 3  # of the shorter episode's distinct rows
 FEWEST = 4  # rows; fewer may agree by chance
-# A row that more episodes have is a rest pose, or a script's fixed motion.
-COMMON, COMMON_SHARE = 4, 0.02
+# Twins share this much of the shorter one's distinct rows, leaving out the rows that more than the
+# second share of all episodes have: those are a rest pose, or a script's fixed motion.
+TESTS = ((1 / 3, 0.02), (0.9, 0.25))
+COMMON = (4, 200)  # the least and most episodes that the second share may come to
 
 
 def find_twins(episodes: list[np.ndarray], first: int) -> tuple[int, int] | None:
@@ -18,11 +19,12 @@ def find_twins(episodes: list[np.ndarray], first: int) -> tuple[int, int] | None
     distinct = list(map(np.unique, episodes))
     sizes = np.array(list(map(len, distinct)))
     _, row, counts = np.unique(np.concatenate(distinct), return_inverse=True, return_counts=True)
-    rare = counts[row] <= max(COMMON, COMMON_SHARE * len(episodes))
     owner = np.repeat(np.arange(len(episodes)), sizes)
-    has = csr_array((np.ones(rare.sum()), (owner[rare], row[rare])), (len(sizes), len(counts)))
-    shared = (has[:first] @ has[first:].T).tocoo()
-    shorter = np.minimum(sizes[shared.row], sizes[shared.col + first])
-    for found in np.flatnonzero(shared.data >= np.maximum(FEWEST, SHARE * shorter))[:1]:
-        return int(shared.row[found]), int(shared.col[found]) + first
+    for share, common in TESTS:
+        rare = counts[row] <= np.clip(common * len(episodes), *COMMON)
+        has = csr_array((np.ones(rare.sum()), (owner[rare], row[rare])), (len(sizes), len(counts)))
+        shared = (has[:first] @ has[first:].T).tocoo()
+        shorter = np.minimum(sizes[shared.row], sizes[shared.col + first])
+        for found in np.flatnonzero(shared.data >= np.maximum(FEWEST, share * shorter))[:1]:
+            return int(shared.row[found]), int(shared.col[found]) + first
     return None

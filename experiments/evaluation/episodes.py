@@ -8,9 +8,9 @@ from envs.benchmark import (
     SimulatedBenchmark,
 )
 from experiments.config.sections import EvalConfig, installation, require_options
-from experiments.runtime.digests import digest
 from octap.errors import chosen, require
 from octap.fields import to_stored
+from octap.formats import digest
 
 type Tasks = dict[str, list[str]]  # by split
 

@@ -14,11 +14,10 @@ from experiments.evaluation.rollouts import shown
 from experiments.runs.records import HELD_OUT, Record
 from experiments.runs.run import Run
 from experiments.runs.upgrade import with_names
-from experiments.runtime.digests import digest
 from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import require
-from octap.formats import append_line, read_lines, write_json, write_lines
+from octap.formats import append_line, digest, read_lines, write_json, write_lines
 from policy.policy import Policy
 from policy.scaling import SMALLEST_RANGE
 
@@ -45,6 +44,7 @@ def held_out_error(
         == (run.contents["data.root"], run.contents["episodes"]),
         f"{root} is not the dataset that the run trained on, or its folders were renamed",
     )
+    dataset.require_unseen()
     policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
     described = dataset.embodiment.describe()
     require(

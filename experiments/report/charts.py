@@ -85,8 +85,13 @@ class Forest:
 @rc_context(STYLE)
 def plot_scores(section: Section) -> Figure:
     forest = Forest([row.name for row in section.rows], section.splits, section.metric.measure)
+    solvers: Styles = {}
     for line, row in enumerate(section.rows):
         for split, score in row.scores.items():
+            for name, value in score.baselines.items():
+                style = {"color": f"C{len(solvers) + 1}", "lw": 0.9, "ls": DASHES[len(solvers) % 3]}
+                ends = [line - 0.5, line + 0.5]
+                forest.panels[split].plot([value] * 2, ends, **solvers.setdefault(name, style))
             if score.estimate and (theirs := paper.counterpart(row, split)) is not None:
                 forest.points(split, line, [theirs], REPORTED)
             if not score.estimate:
@@ -96,15 +101,6 @@ def plot_scores(section: Section) -> Figure:
             else:
                 forest.points(split, line, list(score.by_seed.values()), SEED)
                 forest.interval(split, line, score.estimate, MEAN)
-    solvers: Styles = {}
-    for split, axes in forest.panels.items():
-        for name, value in section.baselines(split).items():
-            style = _style(len(solvers) + 1) | {
-                "marker": "",
-                "lw": 0.9,
-                "ls": DASHES[len(solvers) % 3],
-            }
-            axes.axvline(value, **solvers.setdefault(name, style))
     for axes in list(forest.panels.values())[:1]:
         low, top = axes.get_xlim()
         top = min(max(top, 10), 103) if section.metric.is_rate else top

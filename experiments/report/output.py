@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from experiments.analysis.conditions import listing
 from octap.errors import require
-from octap.formats import read_versioned, write_json
+from octap.formats import digest_file, read_versioned, write_json
 
 FORMAT_VERSION = 1
 FOLDER = "report"
@@ -53,22 +53,26 @@ def _files(folder: Path) -> list[str]:
 def _own(folder: Path) -> list[str]:
     if not (folder / MANIFEST).exists():
         return []
-    listed = set(read_versioned(folder / MANIFEST, FORMAT_VERSION).get("files", ()))
-    return [name for name in _files(folder) if name in listed]
+    stored = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+    listed, digests = set(stored.get("files", ())), stored.get("digests", {})
+    # A file that a user has edited is theirs.
+    found = (name for name in _files(folder) if name in listed)
+    return [n for n in found if n not in digests or digests[n] == digest_file(folder / n)]
 
 
 def _require_free(names: list[str], folder: Path) -> None:
     theirs = sorted(set(names).intersection(_files(folder)).difference(_own(folder)))
     require(
         not theirs,
-        f"{folder} holds {listing(theirs)}, which no report lists as its own; move that away",
+        f"{folder} holds {listing(theirs)}, which Octap did not write as it is; move that away",
     )
 
 
 def _move(names: Iterable[str], source: Path, target: Path) -> None:
     # The list goes first and the page last, so that a kill leaves no orphan and no broken page.
     names = sorted(names, key=lambda name: name == "index.html")
-    write_json(target / MANIFEST, {"format_version": FORMAT_VERSION, "files": names})
+    listed = {"files": names, "digests": {name: digest_file(source / name) for name in names}}
+    write_json(target / MANIFEST, {"format_version": FORMAT_VERSION, **listed})
     for name in names:
         (target / name).parent.mkdir(exist_ok=True)
         (source / name).replace(target / name)

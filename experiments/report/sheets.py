@@ -7,6 +7,7 @@ from pathlib import Path
 
 from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
+from experiments.analysis.comparisons import SAME_WEIGHTS
 from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
 from experiments.analysis.sections import Row
 from experiments.analysis.statistics import Estimate
@@ -22,7 +23,7 @@ COLUMNS = {
     "tasks": f"{SCORE},task,METRIC,{MARKS}",
     "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
     "failures": f"{SCORE},reason,percent,{MARKS}",
-    "baselines": "benchmark,split,solver,success",
+    "baselines": f"{SCORE},solver,success,{MARKS}",
     "reported": ",".join(paper.Reported._fields),
 }
 VERDICTS = {"significant": "real", "not significant": "within noise"}  # as the file spells them
@@ -59,8 +60,10 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
                 yield "seeds", [*names, marks[0], seed, f"{value:.4f}", marks[1]]
             for task, value in () if section.metric == HELD_OUT_ERROR else score.parts.items():
                 yield "tasks", [*names, *_inert(task), f"{value:.2f}", *marks]
-            for reason, value in score.failures.items() if section.metric == SUCCESS else ():
+            for reason, value in score.failures.items():
                 yield "failures", [*names, *_inert(reason), f"{value:.2f}", *marks]
+            for solver, value in score.baselines.items():
+                yield "baselines", [*names, *_inert(solver), f"{value:.2f}", *marks]
             if drop := row.drop(split):
                 yield "drop", [*names, *_numbers(drop), *marks]
     for each in analysis.comparisons:
@@ -73,16 +76,15 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
             "verdicts",
             [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike), *marks],
         )
-    for split in section.splits:
-        for solver, value in section.baselines(split).items():
-            yield "baselines", [*_inert(section.benchmark, split, solver), f"{value:.2f}"]
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 
 
 def _scope(split: str, *rows: Row) -> str:
-    scored = (row for row in rows if row.estimate(split))
-    return "; ".join(dict.fromkeys(text for row in scored for text in scope.departures(row, split)))
+    scored = [row for row in rows if row.estimate(split)]
+    said = [text for row in scored for text in scope.departures(row, split)]
+    said += [SAME_WEIGHTS for row in scored if row.scores[split].repeats_weights]
+    return "; ".join(dict.fromkeys(said))
 
 
 def _numbers(estimate: Estimate | None) -> list[str]:

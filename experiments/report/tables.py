@@ -8,7 +8,7 @@ from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import OTHER_EPISODES, Comparison
 from experiments.analysis.conditions import IN_DISTRIBUTION, split_order
-from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS
+from experiments.analysis.metrics import HELD_OUT_ERROR
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Estimate, missed_rate
@@ -73,13 +73,24 @@ def _scores(section: Section) -> Table:
         )
     if any(cell.note.startswith("reported") for cell in cells):
         caption += f" Reported: not measured here, but taken from {paper.CITATION}."
-    baselines = [section.baselines(split) for split in section.splits]
-    for solver in (solvers := dict.fromkeys(name for each in baselines for name in each)):
-        values = (f"{each[solver]:.1f}" if solver in each else "–" for each in baselines)
-        rows.append((f"({solver})", [Cell(), *map(Cell, values)]))
+    rows += (solvers := list(_solvers(section)))
     if solvers:
         caption += " In brackets: a solver with perfect control that knows nothing, or only that."
     return Table(_about(caption, section.rows), ["", "seeds", *section.splits], rows)
+
+
+def _solvers(section: Section) -> Iterator[tuple[str, list[Cell]]]:
+    """Once for each set of scores, since rows may have been tested on other tasks."""
+    sets: list[tuple[Row, list[dict[str, str]]]] = []
+    for row in sorted(section.rows, key=lambda row: -len(row.scores)):
+        known = (row.scores[s].baselines if s in row.scores else {} for s in section.splits)
+        own = [{name: f"{value:.1f}" for name, value in each.items()} for each in known]
+        said = (all(not a or a == b for a, b in zip(own, other, strict=True)) for _, other in sets)
+        sets += [(row, own)] if any(own) and not any(said) else []
+    for row, own in sets:
+        for solver in dict.fromkeys(name for each in own for name in each):
+            name = f"({solver}, for {row.name})" if sets[1:] else f"({solver})"
+            yield name, [Cell(), *(Cell(each.get(solver, "–")) for each in own)]
 
 
 def _seeds(row: Row) -> str:
@@ -182,7 +193,7 @@ def _failures(section: Section) -> Table:
         f"{row.name}, {split}": row.scores[split].failures
         for row in section.rows
         for split in section.splits
-        if section.metric == SUCCESS and split in row.scores and row.scores[split].failures
+        if split in row.scores and row.scores[split].failures
     }
     reasons = sorted({reason for each in scores.values() for reason in each}, reverse=True)
     rows = [(name, [Cell(f"{own.get(r, 0):.1f}") for r in reasons]) for name, own in scores.items()]

@@ -15,7 +15,7 @@ def pinned(config: BackboneConfig, earlier: Run | None) -> BackboneConfig:
     """A resumed run keeps the commits that it began with, even if the hub has moved on."""
     config = deepcopy(config)
     for role, source in config.sources().items():
-        source.revision = earlier.revisions[role] if earlier else source.revision
+        source.revision = (earlier and earlier.revisions[role]) or source.revision
         hub.locate(source)
     return config
 

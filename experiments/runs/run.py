@@ -9,14 +9,15 @@ from envs.benchmark import Provenance
 from experiments.config.commands import TrainCommand
 from experiments.config.settings import completed, require_same, result_settings
 from experiments.runs.upgrade import parse_variant, with_names
-from experiments.runtime.digests import digest, digest_saved
+from experiments.runtime.digests import digest_saved
 from experiments.runtime.files import find_files
 from octap.errors import naming, require
-from octap.formats import digest_file, read_versioned, write_json
+from octap.formats import digest, digest_file, read_versioned, write_json
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 METRICS = "metrics.jsonl"
+UNREAD = "-unread"  # ends a dataset's stamp, where it stands in for a digest
 # What a run keeps a digest of, by its key there.
 CONTENTS = {
     "data.root": "the dataset",

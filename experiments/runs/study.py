@@ -33,6 +33,17 @@ class Study:
     pairs: list[tuple[str, str]] | None  # a condition and its reference; None for all pairs
     primary: list[tuple[str, str, str]] | None = None  # pairs on a split; None if all are
 
+    def part(self, folder: str) -> "Study":
+        """The conditions that lie in one of its folders, as seen from there."""
+        conditions = [
+            replace(each, runs=[run.partition("/")[2] for run in each.runs])
+            for each in self.conditions
+            if all(run.startswith(f"{folder}/") for run in each.runs)
+        ]
+        names = {each.name for each in conditions}
+        pairs = self.pairs and [pair for pair in self.pairs if {*pair} <= names]
+        return replace(self, conditions=conditions, pairs=pairs)
+
     def tested(self) -> list[tuple[str, str, str]]:
         """The pairs that get a verdict, each on a split."""
         return [(a, b, EVERY) for a, b in self.compared()] if self.primary is None else self.primary
@@ -50,8 +61,11 @@ def read_study(folder: Path) -> Study | None:
     """The folder's own, or those under it as one, each with its own pairs."""
     if (folder / STUDY_FILE).is_file():
         return read_file(folder / STUDY_FILE)
-    # Other programs write files of that name too.
-    files = [file for file in find_files(folder, STUDY_FILE) if b'"arms"' in file.read_bytes()]
+    if (whole := _study_above(folder, 0)) and (
+        part := whole.part(_absolute(folder).name)
+    ).conditions:
+        return part
+    files = [file for file in find_files(folder, STUDY_FILE) if _is_ours(file)]
     varies, conditions, pairs = set(), [], []
     primary: list[tuple[str, str, str]] = []
     for file in files:
@@ -106,9 +120,19 @@ def write_study(path: Path, study: Study) -> None:
 
 def planned_for(run: Path) -> PlannedCondition | None:
     """The condition of the study that this run is in, if it is in one."""
-    run = Path(abspath(run))  # noqa: PTH100 - without following links
-    for folder in run.parents[2:3]:
-        if (path := folder / STUDY_FILE).is_file() and b'"arms"' in path.read_bytes():
-            name = run.relative_to(folder).as_posix()
-            return next((each for each in read_file(path).conditions if name in each.runs), None)
-    return None
+    study, name = _study_above(run, 2), "/".join(_absolute(run).parts[-3:])
+    return next((each for each in study.conditions if name in each.runs), None) if study else None
+
+
+def _study_above(folder: Path, level: int) -> Study | None:
+    files = (parent / STUDY_FILE for parent in _absolute(folder).parents[level : level + 1])
+    return next((read_file(file) for file in files if _is_ours(file)), None)
+
+
+def _is_ours(file: Path) -> bool:
+    """Other programs write files of that name too."""
+    return file.is_file() and b'"arms"' in file.read_bytes()
+
+
+def _absolute(path: Path) -> Path:
+    return Path(abspath(path))  # noqa: PTH100 - without following links

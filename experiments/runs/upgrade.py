@@ -5,9 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from experiments.runtime.digests import digest
 from octap.errors import naming
-from octap.formats import read_versioned
+from octap.formats import digest, read_versioned
 
 HELD_OUT_VERSION = 1
 

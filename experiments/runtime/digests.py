@@ -1,25 +1,18 @@
-"""Digests of values and files."""
+"""Digests of files and the versions of libraries."""
 
-import json
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_128
 
-from octap.formats import digest_file
+from octap.formats import digest, digest_file
 
 # In the key of every cache entry. Raise it when an entry's layout changes, or its contents do in a
 # way that recomputing one sample might not show.
 CACHE_VERSION = 1
 ENDINGS = {".json": b"", ".jsonl": b"\n"}
-
-
-def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
-    return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def digest_saved(path: Path, ending: bytes | None = None) -> str:

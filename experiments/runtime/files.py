@@ -7,9 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from experiments.runtime.digests import digest
 from octap.errors import OctapError
-from octap.formats import staged
+from octap.formats import digest, staged
 
 
 def short_name(name: str) -> str:

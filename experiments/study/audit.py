@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from experiments.evaluation.folder import Evaluation
 from experiments.runs.run import Run, earlier_run
-from experiments.runtime.digests import digest
 from experiments.study.design import StudyCondition, StudyRun
+from octap.formats import digest
 
 if TYPE_CHECKING:  # it imports torch, which a new study does not need
     from experiments.data.dataset import Dataset

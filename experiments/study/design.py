@@ -11,16 +11,16 @@ from typing import Any
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
 from envs.registry import BENCHMARKS, get_benchmark
 from envs.tabletop.benchmark import Tabletop
-from experiments.config.arguments import FREE_FORM, MOST_RUNS, is_unset, split_argument
+from experiments.config.arguments import FREE_FORM, MOST_RUNS, PATHS, split_argument
 from experiments.config.commands import StudyCommand
 from experiments.config.options import Job, Options
 from experiments.config.settings import result_settings
 from experiments.evaluation.episodes import plan_tasks
 from experiments.launch.launcher import Launcher, is_for_launcher
-from experiments.runtime.digests import digest
 from experiments.runtime.files import safe_name
 from experiments.study.file import Choice, Settings, StudyFile, find_study, read_study
 from octap.errors import naming, require, require_known
+from octap.formats import digest
 
 AXES = {"backbone": "backbones", "benchmark": "benchmarks", "seed": "seeds"}
 NO_DATA = "?"  # stands for a dataset that a plan can do without
@@ -142,7 +142,9 @@ class Design:
         named += [safe_name(ablation.name)] * bool(ablation.settings)
         home = self.out / safe_name(place.name)
         settings = self.shared | {k: v for choice in choices for k, v in choice.settings.items()}
-        settings = {key: value for key, value in settings.items() if not is_unset(key, value)}
+        settings = {
+            key: value for key, value in settings.items() if key not in PATHS or value != "null"
+        }
         with naming(name):
             collect = None
             if settings["benchmark"] == Tabletop.name and "data.root" not in settings:

@@ -74,17 +74,20 @@ def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Stu
             conditions[home(condition)] = replace(condition, name=name)
             kept.add(name)
     earlier = [(names[a], names[b]) for a, b in old.compared() if a in names and b in names]
-    pairs = None if new.pairs is None else new.pairs + [p for p in earlier if kept & set(p)]
+    # With results in sight, a choice among the comparisons would find gaps that are not there.
+    seen, pairs = bool(find_records(out)), new.pairs
+    if pairs is not None:
+        made = set(map(frozenset, pairs))
+        pairs = pairs + [p for p in earlier if (seen or kept & {*p}) and frozenset(p) not in made]
     varies = sorted({*new.varies, *(old.varies if kept else ())})
     study = stored.Study(new.name, varies, list(conditions.values()), pairs)
     if new.primary is None and old.primary is None:
         return study
     tested = [(names[a], names[b], s) for a, b, s in old.tested() if a in names and b in names]
-    # With results in sight, a choice among the comparisons would find gaps that are not there.
     dropped = [t for t in tested if not kept & {*t[:2]} and t not in new.tested()]
     added = [t for t in new.tested() if {*t[:2]} <= {*names.values()} and t not in tested]
     require(
-        not (dropped or added) or not find_records(out),
+        not (dropped or added) or not seen,
         f"{out} already has results, so its primary comparisons cannot change",
     )
     return replace(study, primary=new.tested() + [t for t in tested if kept & {*t[:2]}])

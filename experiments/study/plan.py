@@ -73,6 +73,8 @@ def plan(design: Design) -> None:
     }.items():
         if gap is None:
             say(f"{name}: a verdict takes a simulator, two conditions and two seeds.")
+        elif gap >= 100:
+            say(f"{name}: {seeds} seeds can detect no gap among {comparisons[name]} comparisons.")
         else:
             say(
                 f"{name}: with {seeds} seeds, at p < 0.05/{comparisons[name]}, a gap of {gap:.1f} "

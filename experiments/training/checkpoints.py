@@ -97,13 +97,16 @@ def restore_state(run: Path, trainer: Trainer, callbacks: Sequence[Callback] = (
             name, key = label.split("/")
             weight = trainer.objective.model.get_parameter(name)
             trainer.optimiser.state[weight][key] = shard_like(value, weight)
-        if states := _states(callbacks):
-            for name, value in read_tensors(folder / CALLBACKS).items():
-                states[name].copy_(shard_like(value, states[name]))
+        states = _states(callbacks)
+        stored = read_tensors(folder / CALLBACKS) if (folder / CALLBACKS).exists() else {}
+        require(stored.keys() == states.keys(), f"{folder} holds the state of other callbacks")
+        for name, value in stored.items():
+            states[name].copy_(shard_like(value, states[name]))
 
 
 def _states(callbacks: Sequence[Callback]) -> dict[str, Tensor]:
-    return {f"{type(c).__name__}/{name}": x for c in callbacks for name, x in c.state().items()}
+    stateful = [state for callback in callbacks if (state := callback.state())]
+    return {f"{n}/{name}": x for n, state in enumerate(stateful) for name, x in state.items()}
 
 
 def _saved(run: Path) -> list[Path]:

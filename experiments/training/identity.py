@@ -14,10 +14,10 @@ from backbones.config import BackboneConfig
 from backbones.hardware import precision_name
 from experiments.config.commands import TrainCommand
 from experiments.config.settings import label, result_settings, spell
-from experiments.data.contents import UNREAD, Contents, Digests
+from experiments.data.contents import Contents, Digests
 from experiments.data.dataset import Dataset, Samples
 from experiments.runs.integrity import digest_backbone
-from experiments.runs.run import RUN_FILE, Run
+from experiments.runs.run import RUN_FILE, UNREAD, Run
 from experiments.runtime.digests import versions
 from experiments.runtime.distributed import Ranks
 from experiments.training.objective import Callback

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.runs.run import Run
-from experiments.runtime.digests import digest
 from experiments.training.objective import Callback
+from octap.formats import digest
 
 
 class Meter:

@@ -18,7 +18,7 @@ class Loss(NamedTuple):
 
 
 class Objective(nn.Module, ABC):
-    model: nn.Module  # whose parameter names a checkpoint has
+    model: nn.Module  # holds every trained weight, by the names that a checkpoint has
     device: torch.device
     precision: torch.dtype
     # Samples' positions in the run → a batch. It runs in loader workers, so it holds no weights.
@@ -63,5 +63,5 @@ class Callback:
     def before_checkpoint(self) -> None: ...
 
     def state(self) -> dict[str, Tensor]:
-        """Kept in each checkpoint, and restored in place."""
+        """Kept in each checkpoint, and restored in place before `on_start`."""
         return {}

@@ -25,6 +25,7 @@ from experiments.training.schedule import (
     positions,
     seed_torch,
 )
+from octap.errors import require
 
 
 class Step(NamedTuple):
@@ -40,6 +41,11 @@ class Trainer:
         self.model = parallelise(objective.train(), ranks, config.parallel)
         self.optimiser = make_optimiser(objective, config)
         self.trained = [weight for g in self.optimiser.param_groups for weight in g["params"]]
+        learning = {weight for weight in objective.parameters() if weight.requires_grad}
+        require(
+            learning == {*self.trained} <= {*objective.model.parameters()},
+            "an objective's trained weights must all be in its model, and in its parameter groups",
+        )
         self.parts, self.meter = micro_batches(config, ranks), Meter()
 
     def steps(self, done: int = 0, last: int | None = None) -> Generator[Step]:

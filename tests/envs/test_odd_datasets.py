@@ -339,3 +339,24 @@ def test_instructions_that_the_tokenizer_loses_are_named(root, tiny, octap, caps
     octap("train", *tiny, *options, f"data.root={root}", "train.updates=1", f"out={root}.run")
     told = capsys.readouterr().err
     assert said in told and "text_model.path=" in told if said else "tokenizer" not in told
+
+
+@pytest.mark.parametrize("kept", [[1, 2, 3, 4, 5], [0, 1, 3, 4, 5]], ids=["first", "middle"])
+def test_one_filtered_row_shifts_no_frame(kept, root):
+    put(root, "frame_index", list(range(ROWS)))
+    put(root, "timestamp", [(n + 0.2 * (n % 2)) / made.FPS for n in range(ROWS)])
+    for file in root.glob("data/*/*.parquet"):
+        pq.write_table(pq.read_table(file).take(kept), file)
+    listed = root / "meta/episodes.jsonl"
+    write_lines(listed, [row | {"length": len(kept)} for row in read_lines(listed)])
+    reader = LeRobotDemonstrations(root)
+    assert [made.numbers_in(reader.images(1, n)["front"])[1] for n in range(5)] == kept
+
+
+def test_a_stated_size_or_count_that_is_not_the_datas_is_pointed_out(root):
+    assert not LeRobotDemonstrations(root).doubts()
+    edit_info(root, total_frames=999)
+    edit_features(root, {FRONT: {"dtype": "video", "shape": [480, 640, 3]}})
+    put(root, "language", ["move the pear"] * ROWS, dtype="string", shape=[1])
+    said = " ".join(LeRobotDemonstrations(root).doubts())
+    assert "says 999" in said and "says [480, 640, 3]" in said and "not from language" in said

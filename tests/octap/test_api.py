@@ -3,6 +3,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import hydra
+import numpy as np
 import pytest
 import torch
 
@@ -53,3 +54,17 @@ def test_debugging_shows_the_traceback(monkeypatch, capsys):
         monkeypatch.setenv("OCTAP_DEBUG", value)
         assert main(["train", "typo=1"]) == 1
         assert ("Traceback" in capsys.readouterr().err) == shown
+
+
+def test_keywords_nested_options_and_a_notebooks_values_all_arrive(monkeypatch):
+    monkeypatch.setattr("experiments.training.train.train", (jobs := []).append)
+    nested = {
+        "backbone": {"init": "random", "name": None},
+        "train": {"betas": np.array([0.5, 0.6])},
+    }
+    api.train("o", nested | {"data.root": "d"}, backbone="dinov2_small", seed=None)
+    config = jobs[0].config
+    assert (config.backbone.init, config.backbone.name) == ("random", "dinov2_small")
+    assert (config.train.betas, config.seed) == ([0.5, 0.6], 0)
+    with pytest.raises(api.OctapError, match="seed is given twice"):
+        api.train("o", {"seed": 1}, seed=2)

@@ -106,6 +106,7 @@ def test_a_study_reports_as_it_did_and_takes_a_new_seed(later, octap):
     octap("report", "study")
     before, now = summary("summary.csv"), summary("study/report/summary.csv")
     assert len(before) == 5 and all(before[split].items() <= now[split].items() for split in before)
+    assert "an earlier revision" in now["unseen_appearance"]["scope"]
     octap("study", "study=study.yaml", "out=study", "seeds=0,1")
     seeds = {split: row["seeds"] for split, row in summary("study/report/summary.csv").items()}
     assert seeds == dict.fromkeys(before, "2") | {f"{s}_v1": "1" for s in before if "unseen" in s}
@@ -121,3 +122,10 @@ def test_held_out_error_is_as_it_was_and_pools(later, octap):
     assert summary("pair/report/held_out.csv")["held_out"]["seeds"] == "2"
     octap("eval", "run=held_out", "eval.precision=float32", "data.root=recording")
     assert json.loads(file.read_text())["error_percent"] == pytest.approx(before["error_percent"])
+
+
+def test_zeros_in_the_backbone_of_a_stored_policy_are_noticed(later):
+    file = Path("held_out/policy/model/model.safetensors")
+    file.write_bytes(file.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(OctapError, match="is damaged"):
+        Policy.load("held_out/policy")

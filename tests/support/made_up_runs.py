@@ -6,8 +6,7 @@ import numpy as np
 
 from experiments.config.settings import label
 from experiments.runs.run import Run
-from experiments.runtime.digests import digest
-from octap.formats import write_json, write_lines
+from octap.formats import digest, write_json, write_lines
 
 
 def write_run(folder, backbone, seed, changes=None, benchmark="b", randomised=False, tasks=("t",)):

@@ -17,7 +17,7 @@ def use_curobo(faults: Faults) -> None:
     module, printed = _load_planners()
     if not hasattr(module, "CuroboPlanner"):
         reason = " ".join(printed.split("\n  ")[-1].splitlines()[1:])  # what ends the traceback
-        raise ImportError(f"cuRobo does not load ({reason}), and eval.planner=kinematic needs none")
+        raise ImportError(f"cuRobo, which eval.planner=kinematic avoids, does not load ({reason})")
     # RoboTwin takes any error in a batch, a full GPU too, for grasps that are out of reach.
     module.MotionGen.plan_batch = faults.watching(module.MotionGen.plan_batch)
 

@@ -16,12 +16,12 @@ from backbones.config import BackboneConfig
 from backbones.registry import family
 from experiments.config.commands import TrainCommand
 from experiments.config.groups import GroupFiles
-from experiments.runtime.digests import CACHE_VERSION, digest, digest_files, versions
+from experiments.runtime.digests import CACHE_VERSION, digest_files, versions
 from experiments.training.memory.footprint import Footprint, Shapes
 from octap import __version__
 from octap.console import say
 from octap.errors import OctapError, first_line
-from octap.formats import read_json, write_json
+from octap.formats import digest, read_json, write_json
 
 LIBRARIES = ("torch", "transformers", "diffusers", "peft")
 NO_EFFECT = ("name", "model", "text_model", "init", "gradient_checkpointing")

@@ -109,6 +109,14 @@ def test_a_command_takes_no_option_that_it_never_reads(refusal):
     assert "unknown option 'eval.control'" in refusal("bench", "eval.control=blank_image")
 
 
+def test_null_is_no_name_and_a_revision_is_no_number():
+    assert Options("serve").jobs(["run=r", "token=null"])[0].config.token == ""
+    assert job("backbone.model.revision=1234e56").config.backbone.model.revision == "1234e56"
+    assert not job(
+        "backbone=cosmos_predict25", "backbone.model.revision=null"
+    ).config.backbone.model.revision
+
+
 def test_changes_do_not_depend_on_spelling():
     assert job("train.lr=0.0001", "policy=paper").changes == job().changes
     assert job("policy=small", "train=paper", "train.lr=1e-3").changes == job().changes | {

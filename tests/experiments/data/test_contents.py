@@ -10,9 +10,8 @@ from processes import wait_until
 from robotwin_mock import write_folder
 
 from experiments.data import contents
-from experiments.data.contents import UNREAD
 from experiments.data.dataset import Dataset
-from experiments.runs.run import Run
+from experiments.runs.run import UNREAD, Run
 from experiments.runtime.digests import digest_files
 from experiments.runtime.files import make_missing
 from experiments.training import identity as data_identity

@@ -488,3 +488,8 @@ def test_a_run_that_only_numbered_its_values_takes_their_names(custom_run):
         replace(run, embodiment=now | {"action_names": ["b[0]", "a[0]"]}).require_embodiment(
             custom_run, now
         )
+
+
+def test_many_trimmed_copies_do_not_pass_for_a_common_motion():
+    others = [np.r_[100 * n : 100 * n + 30] for n in range(1, 30)]
+    assert find_twins([np.r_[:30], *others, *(np.r_[n:30] for n in range(1, 6))], 1)

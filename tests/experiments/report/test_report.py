@@ -674,11 +674,14 @@ def test_a_users_own_files_in_the_report_folder_are_never_touched(report, tmp_pa
     (out := tmp_path / "report").mkdir()
     for name in ("index.html", "loss.png"):
         (out / name).write_text("mine")
-    with pytest.raises(OctapError, match=r"holds index\.html, which no report lists"):
+    with pytest.raises(OctapError, match=r"holds index\.html, which Octap did not write"):
         report()
     (out / "index.html").rename(out / "mine.html")
     report()
     assert (out / "mine.html").read_text() == (out / "loss.png").read_text() == "mine"
+    (out / "success.tex").write_text("edited")
+    with pytest.raises(OctapError, match=r"holds success\.tex"):
+        report()
 
 
 def test_any_named_metric_is_scored_and_compared(tmp_path):
@@ -738,3 +741,38 @@ def test_a_control_from_a_group_file_stays_out_of_ablation_figures(tmp_path):
 def test_an_unreadable_line_is_named(line, message, refusal, tmp_path):
     (tmp_path / "episodes.jsonl").write_text(line + "\n")
     assert message in (said := refusal("report", tmp_path)) and "line 1" in said
+
+
+def test_a_seed_that_is_missing_amid_the_others_withholds_the_verdict(report, tmp_path):
+    for kept, verdict in (((0, 1, 2), "real"), ((0, 1, 3), "seeds are missing")):
+        rows = [r for seed in range(4) for r in records(90, seed=seed)]
+        write(tmp_path, rows + [r for seed in kept for r in records(10, backbone="y", seed=seed)])
+        assert ("numbers of seeds differ" in report()) == (verdict == "real")
+        assert verdicts(tmp_path) == [verdict]
+
+
+def test_a_seed_that_died_before_its_data_was_hashed_is_missed(report, tmp_path):
+    arm(tmp_path, "x", [90, 91, 92])
+    arm(tmp_path, "y", [10, 11, 12])
+    run = write_run(tmp_path / "y" / "3", "y", 3)
+    contents = run.contents | {"data.root": "feedbeef-unread"}
+    replace(run, contents=contents, variant="data=feedbeef", changes={}).write(tmp_path / "y" / "3")
+    report()
+    assert verdicts(tmp_path) == ["seeds are missing"]
+
+
+def test_a_part_of_a_study_is_held_to_its_plan(report, tmp_path):
+    arms = [arm(tmp_path, b, [n, n, n], name=f"b/{b}") for b, n in (("x", 90), ("y", 10))]
+    write_study(tmp_path, ["backbone"], arms)
+    shutil.rmtree(tmp_path / "b" / "y" / "2")
+    page.report(tmp_path / "b")
+    assert verdicts(tmp_path / "b") == ["incomplete"]
+
+
+def test_each_row_has_its_own_solvers_and_all_of_its_failures(report, tmp_path):
+    new = {"failure": "dropped", "baselines": {"chance": 0.25}}
+    rows = records(4, 10) + [r | new if not r["success"] else r for r in records(4, 10, seed=1)]
+    write(tmp_path, rows + records(1, 10, backbone="y", baselines={"chance": 0.5}))
+    assert "| (chance, for x) |  | 25.0 |" in (text := report()) and "for y) |  | 50.0 |" in text
+    found = {row["reason"]: row["percent"] for row in sheet(tmp_path, "failures")}
+    assert found == {"dropped": "30.00", "not recorded": "30.00"}

@@ -191,3 +191,12 @@ def test_a_study_in_another_encoding_is_told_to_be_utf_8(write):
     (file := write(BASE)).write_text(BASE + "# café\n", "cp1252")
     with pytest.raises(OctapError, match="not UTF-8"):
         design(file)
+
+
+def test_a_reference_named_after_the_results_keeps_every_comparison(write, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    file = write("benchmarks: [tabletop]\nbackbones: [dinov2_small, vit_base, smolvlm_256m]")
+    write_manifest(design(file))
+    (tmp_path / "out" / "episodes.jsonl").touch()
+    write_manifest(design(file, reference=["vit_base"]))
+    assert len(json.loads((tmp_path / "out" / "study.json").read_text())["pairs"]) == 3

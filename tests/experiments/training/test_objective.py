@@ -12,6 +12,7 @@ from experiments.runtime.distributed import Ranks
 from experiments.runtime.signals import Stopped
 from experiments.training.loop import fit
 from experiments.training.objective import Callback, Loss, Objective
+from octap.errors import OctapError
 from octap.formats import read_lines
 
 
@@ -68,6 +69,12 @@ def test_the_loss_is_the_mean_over_all_cells_however_they_are_divided(tmp_path):
     assert whole == pytest.approx(parts) and whole[0] == pytest.approx(3, abs=0.2)
     first = read_lines(tmp_path / "b" / "metrics.jsonl")[0]
     assert (first["loss"], first["grad_norm"]) == pytest.approx(((9 + 36) / 2, (6 + 24) / 2))
+
+
+def test_a_weight_that_would_never_be_trained_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Line, "parameter_groups", lambda self: {"lr": nn.Linear(1, 1)})
+    with pytest.raises(OctapError, match="in its parameter groups"):
+        run(tmp_path)
 
 
 def test_a_callbacks_state_resumes_with_the_run(tmp_path):
