@@ -111,8 +111,12 @@ def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
     episodes = []
     for name in lists:
         with naming(name, FAULTS):
-            columns = [c for c in pq.read_schema(root / name).names if not c.startswith("stats/")]
-            rows = pq.read_table(root / name, columns=columns).to_pylist()
+            columns = [
+                c
+                for c in pq.read_schema(root.absolute() / name).names
+                if not c.startswith("stats/")
+            ]
+            rows = pq.read_table(root.absolute() / name, columns=columns).to_pylist()
         for row in rows:
             with naming(f"episode {row.get('episode_index')} in {name}", FAULTS):
                 own = {key: _clip(root, row, info, key) for key in videos}
@@ -122,7 +126,7 @@ def _version_3(root: Path, info: dict[str, Any], videos: list[str]) -> Layout:
         _share_videos(episodes, key, info["fps"])
     require((root / "meta/tasks.parquet").is_file(), "meta/tasks.parquet is missing")
     with naming("meta/tasks.parquet", FAULTS):
-        tasks = pq.read_table(root / "meta/tasks.parquet").to_pydict()
+        tasks = pq.read_table(root.absolute() / "meta/tasks.parquet").to_pydict()
         texts = tasks.get("__index_level_0__")  # early writers left it unnamed
         texts = tasks["task"] if "task" in tasks or texts is None else texts
         by_number = _by_number(zip(tasks["task_index"], texts, strict=True))

@@ -36,7 +36,7 @@ def column_names(path: Path) -> list[str]:
 
 @lru_cache(maxsize=2)
 def _column_names(path: Path, _version: int) -> list[str]:
-    return list(pq.read_schema(path).names)
+    return list(pq.read_schema(path.absolute()).names)
 
 
 def read_table(path: Path, columns: tuple[str, ...]) -> pa.Table:
@@ -45,7 +45,7 @@ def read_table(path: Path, columns: tuple[str, ...]) -> pa.Table:
 
 @lru_cache(maxsize=4)  # version 3 keeps many episodes in one file
 def _read_columns(path: Path, columns: tuple[str, ...], _version: int) -> pa.Table:
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with pq.ParquetFile(path.absolute(), page_checksum_verification=True) as file:
         missing = [name for name in columns if name not in file.schema_arrow.names]
         require(not missing, f"it has no column {', '.join(missing)}")
         return file.read(list(columns), use_threads=False).combine_chunks()
@@ -97,11 +97,11 @@ def mean_group_size(path: Path) -> float:
 @lru_cache(maxsize=64)
 def _group_starts(path: Path, _version: int) -> np.ndarray:
     """Each row group's first row, and then the number of rows."""
-    about = pq.read_metadata(path)
+    about = pq.read_metadata(path.absolute())
     return np.cumsum([0, *(about.row_group(i).num_rows for i in range(about.num_row_groups))])
 
 
 @lru_cache(maxsize=1)  # Parquet gives no less than a row group, and the next frame is in it too
 def _read_group(path: Path, keys: tuple[str, ...], group: int, _version: int) -> pa.Table:
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with pq.ParquetFile(path.absolute(), page_checksum_verification=True) as file:
         return file.read_row_group(group, list(keys), use_threads=False)

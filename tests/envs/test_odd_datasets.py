@@ -205,9 +205,9 @@ def png(pixels):
 
 
 @pytest.mark.parametrize(("dtype", "cameras"), [("u2", ["front"]), ("u1", ["front", "more"])])
-def test_a_deep_picture_is_no_camera_and_a_grey_one_is(root, dtype, cameras):
-    pictures = [png(np.full(SIZE, 200, dtype))] * ROWS
-    put(root, made.CAMERA + "more", pictures, dtype="image", shape=[*SIZE, 1])
+def test_a_deep_image_is_no_camera_and_a_grey_one_is(root, dtype, cameras):
+    images = [png(np.full(SIZE, 200, dtype))] * ROWS
+    put(root, made.CAMERA + "more", images, dtype="image", shape=[*SIZE, 1])
     assert Custom().training_data(root).embodiment["cameras"] == cameras
     if dtype == "u2":
         with pytest.raises(OctapError, match="is a depth map"):
@@ -226,9 +226,9 @@ def test_a_deep_video_is_no_camera(root):
 
 
 @pytest.mark.parametrize("cell", [{"bytes": None, "path": "a.png"}, {"bytes": b"junk"}])
-def test_a_picture_that_cannot_be_read_is_named(root, cell):
+def test_a_image_that_cannot_be_read_is_named(root, cell):
     put(root, "wrist", [cell] * ROWS, dtype="image", shape=[*SIZE, 3])
-    with pytest.raises(OctapError, match=r"000000.parquet.* picture 'wrist' in row 0"):
+    with pytest.raises(OctapError, match=r"000000.parquet.* image 'wrist' in row 0"):
         read(root)
 
 

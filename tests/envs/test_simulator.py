@@ -165,17 +165,17 @@ def patches(image, colour):
     return [pixels.mean(axis=0) for pixels in found if len(pixels) > 30]
 
 
-def picture(call, made):
+def image(call, made):
     return call("reset", made)["observation"]["images"]["front"]
 
 
 def seen_at(call, made, index):
-    """Where an object is in the picture, found by painting all the others grey."""
+    """Where an object is in the image, found by painting all the others grey."""
     items = [
         item | {"rgb": [0, 0, 1] if i == index else [0.5] * 3}
         for i, item in enumerate(made["scene"]["objects"])
     ]
-    [patch] = patches(picture(call, made | {"scene": made["scene"] | {"objects": items}}), "blue")
+    [patch] = patches(image(call, made | {"scene": made["scene"] | {"objects": items}}), "blue")
     return patch
 
 
@@ -186,7 +186,7 @@ def test_a_colour_threshold_scores_what_the_baseline_says(call, task, split):
     for index in range(8):
         made = TABLETOP.test_episode(split, task, index, seed=1234)
         target = seen_at(call, asdict(made), made.scene["target"])
-        found = patches(picture(call, asdict(made)), made.instruction.split()[2])
+        found = patches(image(call, asdict(made)), made.instruction.split()[2])
         scores.append(np.mean([np.linalg.norm(patch - target) < 4 for patch in found]))
         expected.append(TABLETOP.baselines(made)["colour only"])
     assert np.mean(scores) == pytest.approx(np.mean(expected), abs=0.05)
@@ -200,12 +200,12 @@ def test_left_and_right_are_the_cameras(call):
         assert side * (target[1] - landmark[1]) > 15
 
 
-def test_a_pattern_and_a_size_show_in_the_picture(call):
+def test_a_pattern_and_a_size_show_in_the_image(call):
     def reds(**look):
         made = episode()
         for item in made["scene"]["objects"]:
             item |= {"rgb": [1, 0, 0], **look}
-        red, _, blue = picture(call, made).astype(int).T
+        red, _, blue = image(call, made).astype(int).T
         return red[red > 2 * blue]
 
     plain = reds()
