@@ -197,7 +197,7 @@ class Policy(nn.Module):
         state = self.state_scaler.normalise(batch.state)
         actions = self.action_scaler.normalise(batch.actions)
         with self.autocast():
-            error = self.head(taps, mask, state, actions, batch.noise, batch.time)
+            error: Tensor = self.head(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
 
     def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:

@@ -14,10 +14,11 @@ def reading(
     what: str, faults: tuple[type[Exception], ...], files: Iterable[Path]
 ) -> Iterator[None]:
     """As `naming`, but says so if one of the `files` was never downloaded."""
+    caught: tuple[type[Exception], ...] = (OctapError, *faults)
     with naming(what, faults):
         try:
             yield
-        except (OctapError, *faults) as error:
+        except caught as error:
             for path in files:
                 with suppress(OSError), path.open("rb") as file:
                     if file.read(len(POINTER)) == POINTER:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from PIL import Image
 
-from octap.errors import naming, require
+from octap.errors import OctapError, naming, require
 
 LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 DEEP = ("I", "F")  # how Pillow's modes begin for one channel of over eight bits
@@ -84,7 +84,8 @@ def read_images(path: Path, keys: tuple[str, ...], row: int) -> dict[str, np.nda
             require(key in cells.column_names, "info.json says that it is in the table")
             cell = cells[key][row - starts[group]].as_py()
             stored = cell.get("bytes") if isinstance(cell, dict) else cell
-            require(isinstance(stored, bytes), "the table does not hold its encoded bytes")
+            if not isinstance(stored, bytes):
+                raise OctapError("the table does not hold its encoded bytes")
             image = Image.open(io.BytesIO(stored))
             found[key] = None if image.mode.startswith(DEEP) else np.array(image.convert("RGB"))
     return found

@@ -78,4 +78,4 @@ def new_appearance(colour: str, rng: np.random.Generator) -> dict[str, Any]:
 
 
 def pick[T](options: Sequence[T], rng: np.random.Generator) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]

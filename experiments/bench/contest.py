@@ -27,7 +27,7 @@ from experiments.runtime.timing import race
 from experiments.training.actions import ActionObjective
 from experiments.training.batches import Batches
 from experiments.training.schedule import positions
-from experiments.training.train import make_objective, new_policy, read_data
+from experiments.training.train import make_objective, new_policy, policy_on, read_data
 from experiments.training.trainer import Trainer
 from octap.errors import require
 from policy.policy import Policy
@@ -115,8 +115,7 @@ class Contest:
         with self.device:
             if self.given is None:
                 return new_policy(self.command, self.command.backbone, self.samples)
-            torch.manual_seed(self.command.seed)
-            return Policy(self.given, self.command.policy, self.samples.embodiment)
+            return policy_on(self.given, self.command, self.samples)
 
     def _plain(self, like: Policy) -> PlainPolicy:
         with self.device:

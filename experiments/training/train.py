@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 
+from backbones.base import Backbone
 from backbones.config import BackboneConfig
 from backbones.hardware import pick_dtype
 from backbones.placeholder.inputs import TOKENS
@@ -136,9 +137,13 @@ def plan_layout(
 
 def new_policy(command: TrainCommand, backbone: BackboneConfig, samples: Samples) -> Policy:
     seed_torch(command.seed, Stream.BACKBONE, 0)  # for LoRA and random weights
-    built = build_backbone(backbone)
+    return policy_on(build_backbone(backbone), command, samples)
+
+
+def policy_on(backbone: Backbone, command: TrainCommand, samples: Samples) -> Policy:
+    """A fresh head, with the samples' scales."""
     torch.manual_seed(command.seed)
-    policy = Policy(built, command.policy, samples.embodiment)
+    policy = Policy(backbone, command.policy, samples.embodiment)
     horizon, method = command.policy.horizon, command.policy.normalisation
     if samples.embodiment.scales_state:
         policy.state_scaler.fit(samples.moments("state", horizon), method)

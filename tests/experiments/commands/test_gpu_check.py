@@ -65,7 +65,7 @@ def test_bad_options_are_refused(options, reason, refusal):
 
 @pytest.mark.outside
 def test_every_family_passes_from_a_plain_source_tree_on_the_oldest_libraries(tmp_path):
-    """`docs/performance.md` says what the interpreter has."""
+    """`docs/scaling.md` says what the interpreter has."""
     if not (python := os.environ.get("OCTAP_OLDEST_PYTHON")):
         pytest.skip("needs OCTAP_OLDEST_PYTHON")
     for package in ("backbones", "conf", "envs", "experiments", "octap", "policy"):
