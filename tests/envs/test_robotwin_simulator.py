@@ -130,11 +130,12 @@ def test_files_and_simulator_give_the_same_input_and_a_files_actions_solve_the_s
     [episode], aloha = plan(installed, split="clean2random"), Aloha(actions)
     with simulator(installed, actions) as worker:
         for layout in LAYOUTS:
-            folder = write_folder(
-                tmp_path / layout, kind="randomized", layout=layout, seeds=[100_001]
-            )
-            data = Dataset({"name": "robotwin", "actions": actions}, folder, tmp_path / "cache", 0)
-            samples, status = Samples(data.parts(), aloha, 1), worker.call("reset", asdict(episode))
+            root = tmp_path / layout
+            for kind in ("clean", "randomized"):
+                write_folder(root, kind=kind, layout=layout, seeds=[100_001])
+            data = Dataset({"name": "robotwin", "actions": actions}, root, tmp_path / "cache", 0)
+            _, randomised = data.parts()
+            samples, status = Samples([randomised], aloha, 1), worker.call("reset", asdict(episode))
             for frame in range(world.STEPS):
                 assert not status["done"]
                 [state], [chunk], _ = samples.chunks([frame], 1)
@@ -351,7 +352,7 @@ def test_doctor_passes_a_checkout(octap, tmp_path, capsys):
         ("assets/embodiments", None, "aloha-agilex/config.yml"),
         ("envs/robot/planner.py", ("aloha-agilex", "nothing"), "older than .* c4fe7c9"),
         ("curobo.py", ("from f", "raise OSError('undefined symbol')\nfrom f"), "undefined symbol"),
-        ("curobo.py", ("from f", "import warp_9\nfrom f"), "'warp_9'.*eval.planner=kinematic"),
+        ("curobo.py", ("from f", "import warp_9\nfrom f"), "eval.planner=kinematic.*'warp_9'"),
         ("envs/_base_task.py", ("import glob", "import sapien_3"), "eval.python=PATH"),
         ("envs/_base_task.py", ("import glob", "open('assets/list.json')"), "assets/list.json"),
         ("task_config/demo_randomized.yml", ("table: true", "table: false"), "cluttered_table"),

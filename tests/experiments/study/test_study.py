@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -292,7 +293,7 @@ def test_primary_comparisons_are_named_beforehand(study, octap, refusal, capsys,
     for primary, count in (([], 4), (["clean2random"], 2), ({"clean2random": ["broken"]}, 1)):
         write(primary=primary)
         octap("plan", *study)
-        assert f"p < 0.05/{count}," in capsys.readouterr().err
+        assert re.search(rf"p < 0.05/{count},|among {count} comparisons", capsys.readouterr().err)
     write_manifest(Design(Options("study").jobs(study)[0], []))
     assert json.loads((out / "study.json").read_text())["primary"] == [
         ["broken", "ours", "clean2random"]
