@@ -358,6 +358,7 @@ def test_doctor_passes_a_checkout(octap, tmp_path, capsys):
         ("task_config/demo_randomized.yml", ("table: true", "table: false"), "cluttered_table"),
         ("task_config/demo_clean.yml", ("aloha-agilex", "piper"), "embodiment must be"),
         ("task_config/demo_clean.yml", ("D435", "L515"), "head_camera_type must be"),
+        ("task_config/_camera_config.yml", ("fovy: 37", "fovy: 45"), "D435 must be"),
     ],
 )
 def test_a_wrong_installation_is_explained(installed, name, change, complaint):

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 ROBOT = "aloha-agilex"
+D435 = {"fovy": 37, "w": 320, "h": 240}
 # Of `domain_randomization`: each value in demo_clean, and in demo_randomized.
 RANDOMISATION: dict[str, tuple[object, object]] = {
     "random_background": (False, True),
@@ -32,7 +33,8 @@ def read_settings(configs: Path, kind: str) -> dict[str, Any]:
         if found.get(key) != value:
             raise ValueError(f"{file} was changed: {key} must be {value}, not {found.get(key)}")
     robot = Path(read_yaml(configs / "_embodiment_config.yml")[ROBOT]["file_path"])
-    camera = read_yaml(configs / "_camera_config.yml")["D435"]
+    if (camera := read_yaml(file := configs / "_camera_config.yml").get("D435")) != D435:
+        raise ValueError(f"{file} was changed: D435 must be {D435}, not {camera}")
     for side in ("left", "right"):
         settings[f"{side}_robot_file"] = str(robot.absolute())
         settings[f"{side}_embodiment_config"] = read_yaml(robot / "config.yml")
@@ -40,8 +42,8 @@ def read_settings(configs: Path, kind: str) -> dict[str, Any]:
     return settings | {
         "task_config": kind,
         "dual_arm_embodied": True,
-        "head_camera_h": camera["h"],
-        "head_camera_w": camera["w"],
+        "head_camera_h": D435["h"],
+        "head_camera_w": D435["w"],
         "data_type": {"rgb": True, "endpose": True, "qpos": True},  # what `get_obs` returns
         "save_freq": 15,  # physics steps to a recorded row, as published
         "render_freq": 0,  # no window
