@@ -18,7 +18,7 @@ from envs.workers import Worker, start_workers
 from experiments.bench.table import Measured
 from experiments.config.commands import BenchCommand
 from experiments.config.options import Options
-from experiments.config.sections import CollectConfig
+from experiments.config.sections import CollectConfig, EvalConfig
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
 from experiments.runtime.timing import race
 from octap.errors import require
@@ -63,7 +63,7 @@ def eval_tabletop(command: BenchCommand) -> Measured:
 
 
 def _roll_out(policy: Policy, workers: list[Worker], episodes: Sequence[Episode]) -> list[Rollout]:
-    rollouts = list(roll_out(policy, workers, episodes, "none"))
+    rollouts = list(roll_out(policy, workers, episodes, EvalConfig(0, "none", 0)))
     for rollout in rollouts:
         require(not rollout.error, str(rollout.error))
     return rollouts

@@ -89,6 +89,7 @@ class TrainConfig:
     log_every: int = option(affects_result=False)
     workers: int = option(affects_result=False)
     precision: str = "auto"
+    keep_every: int | None = option(None, affects_result=False)
     # A run chooses these two, to fit its GPUs.
     micro_batch_size: int | None = option(None, affects_result=False)
     parallel: str | None = option(None, affects_result=False)
@@ -110,7 +111,7 @@ class TrainConfig:
         for name in self.trackers:
             require_known("tracker", name, ("tensorboard", "wandb"))
         require_at_least("train.", self, updates=1, batch_size=1, micro_batch_size=1, repeats=1)
-        require_at_least("train.", self, checkpoint_every=1, log_every=1, workers=0)
+        require_at_least("train.", self, checkpoint_every=1, keep_every=1, log_every=1, workers=0)
         require_at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
         require_at_most("train.", self, updates=10**8, batch_size=2**20, repeats=1024)
         require(self.clip_norm > 0, "train.clip_norm must be above 0")
@@ -129,6 +130,9 @@ class EvalConfig:
     episodes: int | None = None  # of each task in each split
     execute: int | None = None
     step_limit: int | None = None
+    delay: int = option(0, absent=0)
+    rtc: bool = option(False, absent=False)
+    checkpoints: list[str] | None = option(None, affects_result=False)
     splits: list[str] | None = option(None, affects_result=False)
     tasks: list[str] | None = None
     precision: str = "auto"
@@ -145,7 +149,7 @@ class EvalConfig:
         require_at_most("eval.", self, episodes=MOST_EPISODES, workers=1024)
         require_known("eval.control", self.control, CONTROLS)
         require_known("eval.planner", self.planner, ("curobo", "kinematic"))
-        require_at_least("eval.", self, execute=1, step_limit=1, timeout=1)
+        require_at_least("eval.", self, execute=1, step_limit=1, timeout=1, delay=0)
         require(
             re.fullmatch("[0-9]+/[0-9]+", self.shard or "1/1")
             and 1 <= self.share[0] <= self.share[1],

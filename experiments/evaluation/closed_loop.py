@@ -103,7 +103,7 @@ def _roll_out(
     ):
         simulator = (workers[0].versions or {}) | installed
         source = _source(benchmark, simulator, earlier)
-        for rollout in roll_out(policy, workers, episodes, config.control, config.execute):
+        for rollout in roll_out(policy, workers, episodes, config):
             episode = rollout.episode
             record: Record = common[episode.split] | {
                 "task": episode.task,

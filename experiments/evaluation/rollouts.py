@@ -74,8 +74,7 @@ def roll_out(
     policy: Policy,
     workers: list[Worker],
     episodes: Iterable[Episode],
-    control: str,
-    execute: int | None = None,
+    config: EvalConfig,
 ) -> Iterator[Rollout]:
     """Yields each episode as it ends. Its worker can record a video until the next is asked for.
 
@@ -83,6 +82,7 @@ def roll_out(
     are answered as they become ready, so that one long reset holds up no other episode.
     """
     waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.deterministic
+    control, execute = config.control, config.execute
     busy: dict[Worker, Rollout] = {}
     asking: list[Rollout] = []
     while True:

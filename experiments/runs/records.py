@@ -16,7 +16,7 @@ RECORDS = "episodes.jsonl"
 HELD_OUT = "held_out.json"
 
 # Settings that make it another test, with their usual values. A record has those that differ.
-CHANGE_THE_TEST = {"control": "none", "step_limit": None, "planner": STOCK_PLANNER}
+CHANGE_THE_TEST = {"control": "none", "step_limit": None, "planner": STOCK_PLANNER, "delay": 0}
 # In a variant, they mark a planner other than the benchmark's: in the demonstrations, and the test.
 PLANNERS = ("data.planner", "eval.planner")
 

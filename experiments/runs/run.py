@@ -17,6 +17,7 @@ from octap.formats import digest, digest_file, read_versioned, write_json
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 METRICS = "metrics.jsonl"
+SNAPSHOTS = "snapshots"  # holds a policy folder for each update that `train.keep_every` kept
 UNREAD = "-unread"  # ends a dataset's stamp, where it stands in for a digest
 # What a run keeps a digest of, by its key there.
 CONTENTS = {
@@ -41,6 +42,12 @@ def finished_runs(folder: Path) -> list[Path]:
             f"{place} has not finished training; repeat its `octap train` command",
         )
     return runs
+
+
+def snapshots(folder: Path) -> dict[int, Path]:
+    """The policies kept on a run's way, by update. The final one is not among them."""
+    found = (place for place in (folder / SNAPSHOTS).glob("*") if place.name.isdecimal())
+    return dict(sorted((int(place.name), place) for place in found))
 
 
 def digest_policy(folder: Path) -> str:

@@ -101,7 +101,7 @@ def _episode(
         few = replace(config, splits=[split], tasks=tasks[:1], episodes=len(workers))
         episodes = plan_episodes(benchmark, few, trained)[split]
         start = time.perf_counter()
-        for rollout in roll_out(policy, workers, episodes, config.control, config.execute):
+        for rollout in roll_out(policy, workers, episodes, config):
             require(not rollout.error, str(rollout.error))
         return (time.perf_counter() - start) / len(episodes)
 

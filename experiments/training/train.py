@@ -35,6 +35,7 @@ from experiments.training.memory.choice import Hardware, find_hardware, fit_layo
 from experiments.training.memory.footprint import GB, Layout, Shapes
 from experiments.training.monitor import Tracker
 from experiments.training.schedule import Stream, seed_torch
+from experiments.training.snapshots import Snapshots
 from octap.console import counted, say
 from octap.errors import OctapError, first_line, naming, require, require_extra
 from octap.formats import staged
@@ -81,6 +82,7 @@ def train(job: Job[TrainCommand]) -> None:
         objective = make_objective(command, policy, data, samples, cached)
         ranks.wait()
         callbacks = [EncodeAhead(read, objective.load, ranks), DataGuard(samples, ranks)]
+        callbacks.append(Snapshots(policy, command.train, ranks, out))
         for name in command.train.trackers if ranks.is_main else ():
             tracker = Tracker(name, out, command.train.project, device.type == "cpu")
             callbacks.append(claim.enter_context(closing(tracker)))

@@ -9,6 +9,7 @@ from envs.benchmark import Installation
 from envs.readers.video import read_video
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import call_each, start_workers
+from experiments.config.sections import EvalConfig
 from experiments.evaluation.rollouts import roll_out
 from octap import Policy
 from octap.formats import read_lines
@@ -53,7 +54,8 @@ def test_each_simulator_follows_its_own_instruction_and_controls_reach_the_polic
     shown = call_each(workers, "demonstrate", map(asdict, episodes))
     policy = Obedient({episode["instruction"]: played["actions"] for episode, played in shown})
     outcomes = [
-        rollout.status["success"] for rollout in roll_out(policy, workers, episodes * 2, control)
+        rollout.status["success"]
+        for rollout in roll_out(policy, workers, episodes * 2, EvalConfig(0, control, 0))
     ]
     assert outcomes == [control != "wrong_instruction"] * 6
     assert np.any(policy.images) == (control != "blank_image")
@@ -71,7 +73,7 @@ def test_one_worker_and_several_play_the_same_episodes(workers, finished_run):
     one, several = (
         {
             r.episode.index: np.concatenate(r.chunks)
-            for r in roll_out(policy, some, episodes, "none")
+            for r in roll_out(policy, some, episodes, EvalConfig(0, "none", 0))
         }
         for some in (workers[:1], workers)
     )
