@@ -3,9 +3,11 @@
 import sys
 
 from octap.packages import PACKAGES, import_own
+from octap.process import tune
 
 
 def main() -> None:
+    tune()
     try:
         cli = import_own("experiments.commands.cli", PACKAGES)
     except ImportError as error:

@@ -17,5 +17,5 @@ settings:
   policy.heads: 4
   policy.ffn_width: 128
   train.lr: 3.0e-3
-  train.updates: 4000
+  train.updates: 7000
   eval.episodes: 30
