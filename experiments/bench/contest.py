@@ -24,8 +24,8 @@ from experiments.runtime.closeness import relative_error
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
 from experiments.runtime.timing import race
-from experiments.training.actions import ActionObjective
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
+from experiments.training.actions.objective import ActionObjective
 from experiments.training.schedule import positions
 from experiments.training.train import make_objective, new_policy, policy_on, read_data
 from experiments.training.trainer import Trainer

@@ -27,7 +27,7 @@ from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.config.options import Options
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.prefetch import load_ahead
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
 from experiments.training.schedule import Stream, generator
 from experiments.training.train import read_data
 from octap.errors import require

@@ -20,7 +20,7 @@ from experiments.runtime.closeness import relative_error
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.timing import race, seconds
 from experiments.training import checkpoints
-from experiments.training.actions import ActionObjective
+from experiments.training.actions.objective import ActionObjective
 from experiments.training.memory.choice import DoesNotFit, capacity, choose
 from experiments.training.memory.footprint import GB, Layout, Shapes
 from experiments.training.memory.trace import measure

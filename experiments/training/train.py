@@ -27,15 +27,15 @@ from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
 from experiments.training import checkpoints
-from experiments.training.actions import ActionObjective, EncodeAhead
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
+from experiments.training.actions.objective import ActionObjective, EncodeAhead
+from experiments.training.actions.snapshots import Snapshots
 from experiments.training.identity import DataGuard, describe, digest_contents, reading_on
 from experiments.training.loop import fit
 from experiments.training.memory.choice import Hardware, find_hardware, fit_layout
 from experiments.training.memory.footprint import GB, Layout, Shapes
 from experiments.training.monitor import Tracker
 from experiments.training.schedule import Stream, seed_torch
-from experiments.training.snapshots import Snapshots
 from octap.console import counted, say
 from octap.errors import OctapError, first_line, naming, require, require_extra
 from octap.formats import staged

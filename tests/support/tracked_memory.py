@@ -22,7 +22,7 @@ from backbones.placeholder.files import write_placeholder
 from experiments.config.options import Options
 from experiments.runtime.distributed import Ranks
 from experiments.study.memory import IMAGES
-from experiments.training.actions import ActionObjective
+from experiments.training.actions.objective import ActionObjective
 from experiments.training.memory.footprint import Layout, Shapes
 from experiments.training.memory.trace import as_on_cuda, fake_policy, made_up_batch, measure
 from experiments.training.parallel import parallelise

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 from backbones.config import BackboneConfig, Hollow
 from backbones.placeholder.inputs import example
 from backbones.registry import build_backbone
-from experiments.training.actions import shard_units
+from experiments.training.actions.objective import shard_units
 from experiments.training.memory.footprint import Footprint, Shapes
 from experiments.training.parallel import matrices_of
 from policy.config import HeadConfig

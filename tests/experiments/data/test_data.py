@@ -20,7 +20,7 @@ from experiments.evaluation import held_out as scoring
 from experiments.runs.run import Run
 from experiments.runtime.digests import digest_files
 from experiments.runtime.distributed import Ranks
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
 from experiments.training.schedule import positions
 from octap import OctapError, Policy
 from octap.formats import read_lines

@@ -11,7 +11,7 @@ from envs.readers import video
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.frame_cache import FrameCache
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
 from octap import OctapError
 
 EPISODES = made.episodes([50, 1, 17, 32])

@@ -13,8 +13,8 @@ from experiments.config.options import Options
 from experiments.data.dataset import Dataset, Samples
 from experiments.runs.run import Run
 from experiments.runtime.files import exclusive
-from experiments.training.actions import ActionObjective
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
+from experiments.training.actions.objective import ActionObjective
 from experiments.training.schedule import learning_rate
 from octap import Policy
 from octap.formats import read_lines

@@ -4,7 +4,7 @@ import torch
 from backbones.hardware import repeatable
 from experiments.data.synthetic import made_up_run
 from experiments.runtime.distributed import Ranks
-from experiments.training.actions import compile_blocks
+from experiments.training.actions.compiling import compile_blocks
 from experiments.training.train import make_objective, new_policy, read_data
 from experiments.training.trainer import Trainer
 from policy.cuda_graphs import describe

@@ -1,6 +1,5 @@
 """The objective of a policy: flow matching on chunks of demonstrated actions."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from experiments.data import text_cache
 from experiments.runtime.distributed import Ranks
-from experiments.training.batches import Batches
+from experiments.training.actions.batches import Batches
+from experiments.training.actions.compiling import compile_blocks
 from experiments.training.objective import Callback, Loss, Objective
 from experiments.training.schedule import positions
 from policy.heads.dropout import draw_keys, give_keys
@@ -100,17 +100,3 @@ class EncodeAhead(Callback):
 def shard_units(policy: Policy) -> list[nn.Module]:
     # The head is one unit: its blocks' keys and values are made before the blocks run.
     return [*policy.backbone.blocks(), policy.head]
-
-
-def compile_blocks(policy: Policy, backend: Any = "inductor") -> None:
-    """A stack's blocks share their kernels. Hooks, so taps and sharding too, stay outside."""
-    settings: Any = torch._dynamo.config
-    # Past a limit, which shapes are compiled would depend on where a run was resumed.
-    settings.recompile_limit = settings.accumulated_recompile_limit = sys.maxsize
-    settings.optimize_ddp = False  # it would cut up a block, which is no larger than a few buckets
-    # The first block's attention is watched by a hook, and the last has shapes of its own.
-    blocks = list(policy.head.dit.blocks)[1:-1]
-    # A frozen backbone must give the same taps as its cache holds.
-    for block in blocks + ([] if policy.backbone.frozen else policy.stacked_blocks()):
-        # Kernels for any shape would be tuned to the first one met, which a resume changes.
-        block.forward = torch.compile(block.forward, dynamic=False, backend=backend)
