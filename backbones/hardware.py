@@ -71,6 +71,16 @@ def pick(device: str, precision: str) -> tuple[torch.device, torch.dtype]:
     return (place := pick_device(device)), pick_dtype(precision, place)
 
 
+def pick_acting(device: str, precision: str) -> tuple[torch.device, torch.dtype]:
+    """A trained policy may also act in int8, which is lossy, so `auto` never picks it."""
+    if precision != "int8":
+        known = precision in ("auto", *PRECISIONS)
+        require(known, "precision must be auto, float32, bfloat16 or int8")
+        return pick(device, precision)
+    require((place := pick_device(device)).type == "cpu", "precision=int8 needs device=cpu")
+    return place, torch.int8
+
+
 def precision_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

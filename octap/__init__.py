@@ -10,13 +10,26 @@ if TYPE_CHECKING:
     from backbones.base import Backbone
     from backbones.taps import Taps
     from experiments.commands.api import evaluate, report, train
+    from policy.playing import Player, Stream
     from policy.policy import Policy
 
 __version__ = "0.3.0"
-__all__ = ["Backbone", "OctapError", "Policy", "Taps", "evaluate", "grounding", "report", "train"]
+__all__ = [
+    "Backbone",
+    "OctapError",
+    "Player",
+    "Policy",
+    "Stream",
+    "Taps",
+    "evaluate",
+    "grounding",
+    "report",
+    "train",
+]
 
 _LAZY = {
     "Backbone": "backbones.base",
+    **dict.fromkeys(("Player", "Stream"), "policy.playing"),
     "Policy": "policy.policy",
     "Taps": "backbones.taps",
     "grounding": "backbones.grounding",

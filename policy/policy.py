@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from backbones import hardware
 from backbones.base import Backbone
+from backbones.packing import pack
 from backbones.registry import build_backbone
 from backbones.taps import Taps
 from backbones.tensor_files import write_tensors
@@ -21,18 +23,27 @@ from policy import storage
 from policy.config import HeadConfig
 from policy.cuda_graphs import Replays
 from policy.embodiments import Embodiment
-from policy.heads.flow import FlowHead, Guide
+from policy.embodiments.base import Encoding
+from policy.heads.base import Guide, Head
+from policy.heads.flow import FlowHead
+from policy.heads.inpainting import Inpainting, soft_mask
 from policy.heads.layers import plain_norm
+from policy.heads.regression import RegressionHead
 from policy.location import WEIGHTS, locate
+from policy.playing import Observation as Observation
+from policy.playing import Player, Stream
 from policy.scaling import MARGIN, Scaler
 
 WRONG_UNITS = 10  # ranges beyond those of training, where most of a state lies
 
-type Observation = Mapping[str, Any]
+HEADS: dict[str, type[Head]] = {"flow": FlowHead, "regression": RegressionHead}
 
 
 class Batch(NamedTuple):
-    """Training samples. State and actions are in the embodiment's model space, unscaled."""
+    """Training samples. State and actions are in the embodiment's model space, unscaled.
+
+    With a history, the inputs and the state have a row for each of a sample's observations.
+    """
 
     inputs: dict[str, Tensor] | Taps  # for the backbone, or what `Policy.encode` made of them
     state: Tensor  # (batch, state_width)
@@ -50,7 +61,10 @@ class Policy(nn.Module):
         state_width, action_width = embodiment.widths
         self.backbone = backbone
         self.embodiment = embodiment
-        self.head = FlowHead(head, backbone.config.taps, backbone.width, state_width, action_width)
+        self.encoding = Encoding(embodiment, head.actions == "relative")
+        self.head = HEADS[head.head](
+            head, backbone.config.taps, backbone.width, state_width, action_width
+        )
         self.state_scaler = Scaler(state_width)
         self.action_scaler = Scaler(action_width)
         self.precision = torch.float32
@@ -68,13 +82,21 @@ class Policy(nn.Module):
         cls, folder: str | PathLike[str], device: str = "auto", precision: str = "auto"
     ) -> Self:
         """Opens a run's `policy` folder, or a hub id, ready to act."""
-        folder, (place, dtype) = locate(folder), hardware.pick(device, precision)
+        folder, (place, dtype) = locate(folder), hardware.pick_acting(device, precision)
         backbone, head, embodiment = storage.read_description(folder)
         storage.require_intact(folder, backbone)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to use
             policy = cls(build_backbone(backbone), head, embodiment)
         policy.load_weights(folder, assign=True)
-        return policy.requires_grad_(False).eval().place(place, dtype)
+        return policy.for_acting(place, dtype)
+
+    def for_acting(self, device: torch.device, precision: torch.dtype) -> Self:
+        """Frozen, and readied for speed. Around int8's products, all is float32."""
+        lossy = precision == torch.int8
+        self.requires_grad_(False).eval().place(device, torch.float32 if lossy else precision)
+        if device.type == "cpu":
+            pack(self.head, self.backbone, quantise=lossy)
+        return self
 
     def place(self, device: torch.device, precision: torch.dtype) -> Self:
         self.precision, self.replays = precision, None
@@ -115,10 +137,32 @@ class Policy(nn.Module):
         """The next actions, (horizon, action_width), in the robot's own units.
 
         `observation` has `images` (camera name → RGB uint8 array), `state` and `instruction`.
-        The policy samples: give `rng`, a seed or a generator, to repeat its answer.
+        With `policy.history`, it also has `history`: the earlier observations, oldest first. For
+        real-time chunking, `previous` is what is left of the last chunk, and its first `delay`
+        actions are committed. Give `rng`, a seed or a generator, to repeat an answer.
         """
         chunk: np.ndarray = self.act_batch([observation], [np.random.default_rng(rng)])[0]
         return chunk
+
+    def stream(
+        self,
+        execute: int | None = None,
+        delay: int = 0,
+        rtc: bool | None = None,
+        rng: np.random.Generator | int | None = None,
+    ) -> Stream:
+        """For one episode: its `step` takes each observation and gives one action.
+
+        A delay is bridged by real-time chunking, unless `rtc` is false.
+        """
+        guided = delay > 0 and self.head.config.head == "flow" if rtc is None else rtc
+        act = partial(self.act, rng=np.random.default_rng(rng))
+        return Stream(act, self.player(execute, delay, guided))
+
+    def player(self, execute: int | None = None, delay: int = 0, rtc: bool = False) -> Player:
+        config = self.head.config
+        require(not rtc or config.head == "flow", "real-time chunking needs policy.head=flow")
+        return Player(config.horizon, config.ages, execute, delay, rtc)
 
     def act_batch(
         self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]
@@ -145,21 +189,34 @@ class Policy(nn.Module):
         )
         return [int(number) for number in np.flatnonzero(excess > MARGIN)]
 
-    @torch.inference_mode()
     def sample_chunks(
         self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]
     ) -> np.ndarray:
         """`act_batch` for a simulator, whose states are right however far a policy strays."""
         require(len(observations) == len(rngs) > 0, "give one generator for each observation")
-        images, raw, states, instructions = zip(*map(self._read, observations), strict=True)
-        shape = (self.head.config.horizon, self.embodiment.widths[1])
-        noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
+        config, guided = self.head.config, any("previous" in each for each in observations)
+        shape = (config.horizon, self.embodiment.widths[1])
+        noise = torch.from_numpy(np.stack([rng.standard_normal(shape, np.float32) for rng in rngs]))
+        # Guidance takes gradients, which neither inference mode nor a CUDA graph gives.
+        replays = self.replays.active() if self.replays and not guided else nullcontext()
+        with torch.inference_mode(not guided), torch.no_grad(), replays:
+            inputs, state = self.read(observations)
+            raw = np.stack([self._state(each)[0] for each in observations])
+            guide = self._guide(observations, raw) if guided else None
+            actions = self.predict(inputs, state, noise.to(self.device), guide).cpu().numpy()
+        require(np.isfinite(actions).all(), "the policy gave actions that are not finite")
+        chunks = self.encoding.decode(raw, actions)
+        for chunk, observation in zip(chunks, observations, strict=True):
+            if delay := observation.get("delay"):
+                chunk[:delay] = observation["previous"][:delay]
+        return chunks
+
+    def read(self, observations: Sequence[Observation]) -> tuple[dict[str, Tensor], Tensor]:
+        """The backbone's inputs and the states, as `predict` takes them."""
+        moments = [each for observation in observations for each in self._moments(observation)]
+        images, states, instructions = zip(*map(self._read, moments), strict=True)
         inputs = self.backbone.prepare(np.stack(images), instructions)
-        state, start = (torch.from_numpy(x).to(self.device) for x in (np.stack(states), noise))
-        with self.replays.active() if self.replays else nullcontext():
-            actions = self.predict(inputs, state, start)
-        require(actions.isfinite().all(), "the policy gave actions that are not finite")
-        return self.embodiment.decode_chunk(np.stack(raw), actions.cpu().numpy())
+        return inputs, torch.from_numpy(np.stack(states)).to(self.device)
 
     def predict(
         self, inputs: Mapping[str, Tensor], state: Tensor, noise: Tensor, guide: Guide | None = None
@@ -200,12 +257,49 @@ class Policy(nn.Module):
             error: Tensor = self.head(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
 
-    def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
+    def _moments(self, observation: Observation) -> list[Observation]:
+        """Its history, then itself. Early in an episode, the oldest stands for those before it."""
+        config, past = self.head.config, observation.get("history")
+        require("previous" in observation or "delay" not in observation, "'delay' needs 'previous'")
+        if not config.history:
+            require(not past, "this policy was trained without policy.history")
+            return [observation]
+        require(
+            isinstance(past, list | tuple)
+            and len(past) <= config.history
+            and all(isinstance(each, Mapping) for each in past),
+            f"an observation needs 'history': a list of those from {list(config.ages[:-1])} steps "
+            "before, or of as many as the episode has",
+        )
+        said = {key: observation[key] for key in observation.keys() & {"instruction"}}
+        moments = [*({**said, **each} for each in past or ()), observation]
+        return moments[:1] * (len(config.ages) - len(moments)) + moments
+
+    def _guide(self, observations: Sequence[Observation], raw: np.ndarray) -> Inpainting:
+        config = self.head.config
+        previous = np.zeros((len(raw), config.horizon, self.embodiment.widths[1]), np.float32)
+        weights = np.zeros(previous.shape[:2], np.float32)
+        for row, observation in enumerate(observations):
+            if "previous" in observation:
+                left, delay = np.asarray(observation["previous"]), observation.get("delay", 0)
+                require(
+                    left.ndim == 2 and 0 < len(left) <= config.horizon,
+                    f"'previous' must be from 1 to {config.horizon} rows of actions",
+                )
+                require(
+                    isinstance(delay, int | np.integer) and 0 <= delay <= len(left),
+                    "'delay' must be a whole number, from 0 to the rows of 'previous'",
+                )
+                previous[row, : len(left)] = self.encoding.encode(raw[row], left)
+                weights[row] = soft_mask(delay, len(left), config.horizon)
+        target, mask = (torch.from_numpy(x).to(self.device) for x in (previous, weights))
+        return Inpainting(self.action_scaler.normalise(target), mask, config.euler_steps)
+
+    def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, str]:
         for key in ("images", "state", "instruction"):
             require(key in observation, f"an observation needs '{key}'")
-        raw, state = self._state(observation)
-        images = self.embodiment.images(observation["images"])
-        return images, raw, state, self.embodiment.instruction(observation["instruction"])
+        state, images = self._state(observation)[1], self.embodiment.images(observation["images"])
+        return images, state, self.embodiment.instruction(observation["instruction"])
 
     def _state(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """As given, and as the model takes it."""

@@ -23,13 +23,20 @@ def shown(images: dict[str, np.ndarray], control: str) -> dict[str, np.ndarray]:
 class Rollout:
     """One attempt at an episode, which begins as it is made."""
 
-    def __init__(self, episode: Episode, worker: Worker, control: str, attempt: int = 1) -> None:
-        self.episode, self.worker, self.control, self.attempt = episode, worker, control, attempt
-        wrong = control == "wrong_instruction"
+    def __init__(
+        self, episode: Episode, worker: Worker, policy: Policy, config: EvalConfig, attempt: int = 1
+    ) -> None:
+        self.episode, self.worker, self.attempt = episode, worker, attempt
+        self.control, self.player = (
+            config.control,
+            policy.player(config.execute, config.delay, config.rtc),
+        )
+        wrong = config.control == "wrong_instruction"
         self.instruction = episode.wrong_instruction if wrong else episode.instruction
         # Its own, so that batch-mates, scheduling and earlier attempts change nothing.
         self.rng = np.random.default_rng(episode.seed)
-        self.chunks: list[np.ndarray] = []
+        self.chunks: list[np.ndarray] = []  # as they were sent
+        self.unsent = np.empty(0)
         self.frames: list[np.ndarray] = []
         self.status: dict[str, Any] = {}
         self.error: str | None = None
@@ -47,6 +54,16 @@ class Rollout:
         seen = self.status["observation"]
         images = shown(seen["images"], self.control)
         return {"images": images, "state": seen["state"], "instruction": self.instruction}
+
+    def question(self) -> Observation | None:
+        """None where the simulator stopped only to show what a later one will look back on."""
+        return self.player.see(self.observation(), sum(map(len, self.chunks)))
+
+    def advance(self, chunk: np.ndarray | None = None) -> None:
+        actions = self.unsent if chunk is None else self.player.play(chunk)
+        now, self.unsent = np.split(actions, [self.player.interval])
+        self.chunks.append(now)
+        self.worker.send("step", now)
 
     def record_video(self) -> np.ndarray | None:
         """A replay where that is quick, and otherwise the images that the policy was asked on."""
@@ -82,14 +99,13 @@ def roll_out(
     are answered as they become ready, so that one long reset holds up no other episode.
     """
     waiting, idle, in_step = iter(episodes), list(workers), workers[0].spec.deterministic
-    control, execute = config.control, config.execute
     busy: dict[Worker, Rollout] = {}
-    asking: list[Rollout] = []
+    asking: dict[Rollout, Observation] = {}
     while True:
         while idle and (episode := next(waiting, None)):
             worker = idle.pop()
             worker.recycle()
-            busy[worker] = Rollout(episode, worker, control)
+            busy[worker] = Rollout(episode, worker, policy, config)
         if busy and (in_step or not asking):
             for worker in list(busy) if in_step else wait_for_any(list(busy)):
                 rollout = busy.pop(worker)
@@ -99,22 +115,23 @@ def roll_out(
                     worker.restart()
                     if rollout.attempt < ATTEMPTS:
                         busy[worker] = Rollout(
-                            rollout.episode, worker, control, rollout.attempt + 1
+                            rollout.episode, worker, policy, config, rollout.attempt + 1
                         )
                         continue
                     rollout.error = str(fault)
                 if rollout.error or rollout.status["done"]:
                     yield rollout
                     idle.append(worker)
+                elif question := rollout.question():
+                    asking[rollout] = question
                 else:
-                    asking.append(rollout)
+                    rollout.advance()
+                    busy[worker] = rollout
         elif asking:
-            observations = [rollout.observation() for rollout in asking]
-            chunks = policy.sample_chunks(observations, [rollout.rng for rollout in asking])
+            chunks = policy.sample_chunks([*asking.values()], [rollout.rng for rollout in asking])
             for rollout, chunk in zip(asking, chunks, strict=True):
-                rollout.chunks.append(chunk[:execute])
-                rollout.worker.send("step", chunk[:execute])
+                rollout.advance(chunk)
                 busy[rollout.worker] = rollout
-            asking = []
+            asking = {}
         else:
             return

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from octap.errors import require
 from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
+from policy.embodiments.relative import Term
 
 HEAD, WRIST = (256, 320), (128, 160)
 
@@ -52,6 +53,14 @@ class Aloha(Embodiment):
         turn = Rotation.from_matrix(np.stack([x, np.cross(z, x), z], axis=-1))
         arms = np.hstack([position, turn.as_quat(canonical=True, scalar_first=True), gripper])
         return arms.reshape(*actions.shape[:-1], 16).astype(np.float32)
+
+    def relative_terms(self) -> list[Term]:
+        parts = (
+            [("offset", 0, 3), ("columns", 3, 9)] if self.actions == "ee" else [("offset", 0, 6)]
+        )
+        arms = (0, self.widths[1] // 2)
+        spans = [(kind, range(arm + a, arm + b)) for arm in arms for kind, a, b in parts]
+        return [Term(kind, span, span) for kind, span in spans]
 
     def _encode(self, raw: Any, what: str) -> np.ndarray:
         if self.actions != "ee":

@@ -8,7 +8,7 @@ width × 3), `state` and `instruction`.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -16,6 +16,7 @@ from PIL import Image
 
 from octap.errors import OctapError, require, require_text
 from octap.fields import to_stored
+from policy.embodiments.relative import Term, relate
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Embodiment(ABC):
     def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
         """The inverse of `encode_chunk`."""
 
+    def relative_terms(self) -> list[Term]:
+        """What `policy.actions=relative` measures from the state. Grippers are in none."""
+        raise OctapError(f"a robot of kind {self.kind} has no relative actions")
+
+    def origin(self, raw_state: Any) -> np.ndarray:
+        """The state, as `relative_terms` number it."""
+        return self.state(raw_state)
+
     def instruction(self, text: str) -> str:
         require(
             isinstance(text, str) and text.strip(), f"an instruction must be text, not {text!r}"
@@ -56,6 +65,24 @@ class Embodiment(ABC):
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, **to_stored(self)}
+
+
+class Encoding(NamedTuple):
+    """A robot's chunks as one policy takes them."""
+
+    robot: Embodiment
+    relative: bool = False
+
+    def encode(self, raw_state: Any, raw_actions: Any) -> np.ndarray:
+        return self._related(raw_state, self.robot.encode_chunk(raw_state, raw_actions), False)
+
+    def decode(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
+        return self.robot.decode_chunk(raw_state, self._related(raw_state, actions, True))
+
+    def _related(self, raw_state: Any, actions: np.ndarray, back: bool) -> np.ndarray:
+        if not self.relative:
+            return actions
+        return relate(self.robot.relative_terms(), self.robot.origin(raw_state), actions, back)
 
 
 def camera_image(cameras: Mapping[str, Any], name: str, size: Sequence[int] | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Robots whose state and actions go to the model as they are."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,17 @@ import numpy as np
 
 from octap.errors import require
 from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
+from policy.embodiments.relative import Term
+
+GRIPPER = re.compile("grip|finger|thumb|jaw|claw", re.IGNORECASE)
+# Datasets use the last two's names for Euler angles of any order and for rotation vectors alike,
+# so those stay absolute.
+ROTATIONS = (
+    ("quaternion", "qx qy qz qw"), ("rotvec", "wx wy wz"), ("", "roll pitch yaw"), ("", "rx ry rz"),
+)  # fmt: skip
+ORIENTATION = re.compile(
+    r"quat|euler|axis_angle|rot_?(vec|6d)|orient|(\b|_)[qwr][xyz]$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,32 @@ class Direct(Embodiment):
 
     def decode_chunk(self, raw_state: Any, actions: np.ndarray) -> np.ndarray:
         return actions
+
+    def relative_terms(self) -> list[Term]:
+        """By name: an action is measured from the state's value of the same name."""
+        actions, states = self.action_names, self.state_names
+        left = [n for n in actions if actions.count(n) == states.count(n) == 1]
+        left, groups = [name for name in left if not GRIPPER.search(name)], []
+        for prefix in dict.fromkeys(name[:-1] for name in actions if name.lower().endswith("x")):
+            if prefix + "y" not in actions or prefix + "z" not in actions:
+                continue
+            for kind, endings in ROTATIONS:  # beside a position, so they are no joints
+                names = [prefix + ending for ending in endings.split()]
+                if {*names} <= {*left}:
+                    left = [name for name in left if name not in names]
+                    groups += [(kind, names)] if kind else []
+        for name in left:
+            require(
+                not ORIENTATION.search(name),
+                f"policy.actions=relative cannot tell which rotation '{name}' is part of; name "
+                "the columns x, y, z with qx, qy, qz, qw or wx, wy, wz, after any one prefix",
+            )
+        groups += [("offset", left)] if left else []
+        require(groups, "policy.actions=relative needs actions that have the names of state values")
+        return [
+            Term(kind, [*map(actions.index, names)], [*map(states.index, names)])
+            for kind, names in groups
+        ]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
+from policy.embodiments.relative import Term
 
 PREFIX = "unlocked_waist: "
 SIDE = 256
@@ -57,6 +58,13 @@ class Gr1(Embodiment):
         rows = np.zeros((*actions.shape[:-1], self.width), actions.dtype)
         rows[..., self.columns] = actions
         return rows
+
+    def relative_terms(self) -> list[Term]:
+        joints = [c for part in PARTS if "hand" not in part for c in range(*self.groups[part])]
+        return [Term("offset", [self.columns.index(joint) for joint in joints], joints)]
+
+    def origin(self, raw_state: Any) -> np.ndarray:
+        return vectors(raw_state, self.width, "a state")
 
     def instruction(self, text: str) -> str:
         # The simulator's has the prefix already, and a dataset's does not.

@@ -1,1 +1,1 @@
-"""The action head: from taps and a state to a chunk of actions."""
+"""The action heads: from taps and a state to a chunk of actions."""

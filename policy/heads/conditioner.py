@@ -63,6 +63,7 @@ class Conditioner(nn.Module):
         affine = config.tap_norm == "affine"
         self.gain = nn.Parameter(torch.ones(tap_width)) if affine else None
         self.shift = nn.Parameter(torch.zeros(tap_width)) if affine else None
+        self.ages = learned_tokens(len(config.ages), config.width) if config.history else None
 
     def forward(self, taps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
         """Conditions (batch, tap, token, width), and their mask if they still hold padding."""
@@ -71,4 +72,9 @@ class Conditioner(nn.Module):
         tokens = self.projector(
             taps if torch.is_autocast_enabled(taps.device.type) else taps.float()
         )
+        if self.ages is not None:  # a sample's observations follow one another in the batch
+            count = len(self.ages)
+            tokens = tokens.unflatten(0, (-1, count)) + self.ages[:, None, None]
+            tokens = rearrange(tokens, "batch age tap length width -> batch tap (age length) width")
+            mask = rearrange(mask, "(batch age) length -> batch (age length)", age=count)
         return (tokens, mask) if self.resampler is None else (self.resampler(tokens, mask), None)

@@ -1,22 +1,15 @@
 """The flow-matching action head: its loss and its sampler."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from octap.errors import require
-from policy.config import HeadConfig
-from policy.heads.conditioner import Conditioner
-from policy.heads.dit import ActionDiT, Context, TimeEmbedding
+from policy.heads.base import Guide, Head
+from policy.heads.dit import Context, TimeEmbedding
 
 BUCKETS = 1000
-
-type Velocity = Callable[[Tensor], Tensor]  # at noisy actions (batch, step, width)
-# Given the velocity at one flow time, the noisy actions and that time: the velocity to follow.
-type Guide = Callable[[Velocity, Tensor, float], Tensor]
 
 
 def draw_times(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -24,22 +17,7 @@ def draw_times(rng: np.random.Generator, count: int) -> np.ndarray:
     return ((0.999 - rng.beta(1.5, 1, count)) / 0.999).astype(np.float32)
 
 
-class FlowHead(nn.Module):
-    """Takes normalised taps (batch, tap, length, tap_width) and their mask (batch, length)."""
-
-    def __init__(
-        self, config: HeadConfig, taps: int, tap_width: int, state_width: int, action_width: int
-    ) -> None:
-        super().__init__()
-        require(
-            config.blocks >= 2 * taps,
-            f"policy.blocks must be at least {2 * taps}: only every second block reads a tap",
-        )
-        self.config = config
-        # The DiT draws its weights first, so that a seed starts it the same for every backbone.
-        self.dit = ActionDiT(config, state_width, action_width)
-        self.conditioner = Conditioner(config, taps, tap_width)
-
+class FlowHead(Head):
     def forward(
         self,
         taps: Tensor,
@@ -49,21 +27,12 @@ class FlowHead(nn.Module):
         noise: Tensor,
         time: Tensor,
     ) -> Tensor:
-        """The loss, the velocity's mean squared error, at each step: (batch, step).
-
-        `actions` is (batch, step, width), `noise` (batch, repeat, step, width) and `time`
-        (batch, repeat).
-        """
+        """The velocity's mean squared error."""
         context = self.context(taps, mask, state)
         target = actions[:, None] - noise
         noisy = noise + time[..., None, None] * target
         velocity: Tensor = self.dit(noisy, context, self.dit.embed_time((BUCKETS * time).long()))
         return (velocity - target).square().mean(dim=(1, 3))
-
-    def context(self, taps: Tensor, mask: Tensor, state: Tensor) -> Context:
-        """All that depends on the observation alone."""
-        conditions, keep = self.conditioner(taps, mask)
-        return self.dit.read(conditions, keep, state)
 
     def velocity(self, context: Context, actions: Tensor, time: TimeEmbedding) -> Tensor:
         """At noisy `actions` (batch, step, width), which share one flow time."""

@@ -16,6 +16,7 @@ from experiments.deploy.lerobot_plugin.configuration_octap import (
 )
 from octap.errors import OctapError, require
 from policy.lerobot_settings import TYPE
+from policy.playing import Player
 from policy.policy import Observation, Policy
 
 
@@ -36,6 +37,8 @@ class OctapPolicy(PreTrainedPolicy):  # type: ignore[misc]
         )
         self._action_queue: deque[Tensor] = deque()  # LeRobot clears it by this name
         self._rngs: list[np.random.Generator] = []
+        self._players: list[Player] = []
+        self._step = 0
 
     @classmethod
     def from_pretrained(
@@ -52,10 +55,17 @@ class OctapPolicy(PreTrainedPolicy):  # type: ignore[misc]
     def reset(self) -> None:
         self._action_queue.clear()
         self._rngs.clear()
+        self._players, self._step = [], 0
 
     def predict_action_chunk(self, batch: dict[str, Any]) -> Tensor:
         """(batch, horizon, action), in the robot's own units."""
-        observations = _observations(batch)
+        require(
+            not self.policy.head.config.history,
+            "a policy with a history must see every step, through select_action",
+        )
+        return self._chunks(_observations(batch))
+
+    def _chunks(self, observations: list[Any]) -> Tensor:
         while len(self._rngs) < len(observations):
             seed = int(torch.randint(2**62, ())) if self.config.seed is None else self.config.seed
             self._rngs.append(np.random.default_rng(seed))
@@ -63,9 +73,17 @@ class OctapPolicy(PreTrainedPolicy):  # type: ignore[misc]
         return torch.from_numpy(chunks).to(self.policy.device)
 
     def select_action(self, batch: dict[str, Any]) -> Tensor:
-        if not self._action_queue:
-            chunks = self.predict_action_chunk(batch)
-            self._action_queue.extend(chunks[:, : self.config.n_action_steps].unbind(1))
+        if not self._action_queue or self.policy.head.config.history:
+            observations, steps = _observations(batch), self.config.n_action_steps
+            if not self._action_queue and self._step % (steps or self.policy.head.config.horizon):
+                self._players = []  # LeRobot cleared the queue, so what went before is stale
+            if len(self._players) != len(observations):
+                self._players, self._step = [self.policy.player(steps) for _ in observations], 0
+            pairs = zip(self._players, observations, strict=True)
+            questions = [player.see(observation, self._step) for player, observation in pairs]
+            if not self._action_queue:
+                self._action_queue.extend(self._chunks(questions)[:, :steps].unbind(1))
+        self._step += 1
         return self._action_queue.popleft()
 
     def forward(self, *_: Any, **__: Any) -> NoReturn:
