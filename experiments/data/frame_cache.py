@@ -5,7 +5,6 @@ as its difference from the one in the middle of its group. So any of them takes 
 """
 
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -20,6 +19,9 @@ from xxhash import xxh3_64_intdigest
 
 from envs.readers.lerobot_reader import LeRobotDemonstrations
 from experiments.config.sections import TrainConfig
+from experiments.data.caches.entries import size_of
+from experiments.data.caches.holds import Hold
+from experiments.data.caches.room import Room, trim
 from experiments.data.index import Index
 from experiments.runtime.digests import versions
 from experiments.runtime.prefetch import load_ahead
@@ -30,6 +32,7 @@ from octap.formats import digest, staged
 GROUP = 16  # frames
 SLOW = 4  # the least detour that is worth the disk
 FILLING = 3  # what a frame costs to cache, as a multiple of decoding it
+DISK_SHARE = 0.5  # of what is free
 RECORD = np.dtype([("start", "i8"), ("size", "i8"), ("shape", "i4", 3), ("check", "u8")])
 ZSTD = pa.Codec("zstd")
 
@@ -42,6 +45,7 @@ class FrameCache:
         sample = [xxh3_64_intdigest(image.tobytes()) for image in reader.images(0, 0).values()]
         key = [index.folder.name, stride, sample, versions("av", "pillow")]
         self.folder = index.cache / "frames" / digest(key)
+        self.hold = Hold(self.folder)
 
     def path(self, episode: int) -> Path:
         return self.folder / f"{episode}.bin"
@@ -103,33 +107,42 @@ def cached_frames(
             caches[index.folder] = cache = FrameCache(index, reader, stride)
             if train.updates * train.batch_size * detour > frames * FILLING:
                 wanted += [(cache, episode) for episode in episodes.tolist()]
+    root, max_gb = parts[0][0].cache, parts[0][0].max_gb
     if wanted:
-        index = parts[0][0]
-        with FileLock(index.cache / "frames" / ".lock"):  # other ranks and runs wait, then read
-            _fill(wanted, index.cache / "frames", index.max_gb, train.workers)
+        with (
+            FileLock(root / "frames" / ".lock"),  # other ranks and runs wait, then read
+            Room(root, max_gb, [cache.folder for cache in caches.values()], DISK_SHARE) as room,
+        ):
+            _fill(wanted, room, train.workers)
+    trim(root, max_gb)  # only now does the run hold all that it will read
     return caches
 
 
-def _fill(wanted: list[tuple[FrameCache, int]], root: Path, max_gb: float, workers: int) -> None:
+def _fill(wanted: list[tuple[FrameCache, int]], room: Room, workers: int) -> None:
     paths = [cache.path(episode) for cache, episode in wanted]
     sizes = {number: path.stat().st_size for number, path in enumerate(paths) if path.exists()}
     missing = [number for number in range(len(wanted)) if number not in sizes]
-    used, done = sum(sizes.values()), len(sizes)
-    room = min(max_gb * 1e9, (shutil.disk_usage(root).free + used) / 2)
-    reason = f"there is room for {room / 1e9:.3g} GB in {root}, with cache.max_gb={max_gb:g}"
-    if missing and used < room:
+    used, done, granted = sum(sizes.values()), len(sizes), 0
+    others = size_of(room.entries) - used  # episodes that other runs wanted
+    reason = f"there is no more room in {room.root}, with cache.max_gb={room.max_gb:g}"
+    if missing and room.max_gb:
         with (
             closing(load_ahead(partial(_write, wanted), missing, workers)) as written,
             progress("Decoding", len(wanted), done) as bar,
         ):
             for size in written:
                 if isinstance(size, OSError):
-                    reason = f"cannot write to {root}: {size.strerror}"
+                    reason = f"cannot write to {room.root}: {size.strerror}"
+                    break
+                if used + size > granted:  # the episodes so far tell what all will take
+                    whole = (used + size) * len(wanted) // (done + 1)
+                    granted = room.ask(others + whole, least=others + used + size) - others
+                if used + size > granted:
                     break
                 used, done = used + size, done + 1
                 bar.advance()
-                if used >= room:
-                    break
+        for number in missing[done - len(sizes) :]:  # written ahead, beyond the room
+            paths[number].unlink(missing_ok=True)
     if done < len(wanted):
         need = f" All would take about {used / done * len(wanted) / 1e9:.3g} GB." if done else ""
         say(f"Caching the frames of {done} of {len(wanted)} episodes: {reason}.{need}")

@@ -19,6 +19,7 @@ from xxhash import xxh3_64_intdigest
 
 from backbones.tensor_files import read_tensors, write_tensors
 from envs.demonstrations import Demonstrations
+from experiments.data.caches.holds import Hold
 from experiments.data.contents import Files
 from experiments.runtime.digests import CACHE_VERSION
 from experiments.runtime.files import make_missing
@@ -44,7 +45,7 @@ class Index:
     demonstrations: Demonstrations
     embodiment: Embodiment
     cache: Path
-    max_gb: float  # of frames that a run may keep there
+    max_gb: float  # of the whole cache
 
     def __post_init__(self) -> None:
         self.files = Files(self.demonstrations.files(), self.cache)
@@ -53,6 +54,7 @@ class Index:
         sample = [first.state.tolist(), first.actions.tolist(), *first[2:]]
         how = [self.demonstrations.settings(), self.embodiment.describe(), CACHE_VERSION]
         self.folder = self.cache / "index" / digest([self.files.key, *how, sample])
+        self.holds = Hold(self.folder), Hold(self.files.entry.with_suffix(""))
         values = [("state", "f4", first.state.shape[1:]), ("action", "f4", first.actions.shape[1:])]
         self.record = np.dtype([*values, ("text", "u8", 3), ("check", "u8")])
 

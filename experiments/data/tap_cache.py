@@ -24,6 +24,9 @@ from backbones.base import Prepare
 from backbones.taps import Taps
 from experiments.config.commands import TrainCommand
 from experiments.config.sections import TrainConfig
+from experiments.data.caches.entries import size_of
+from experiments.data.caches.holds import Hold
+from experiments.data.caches.room import Room, trim
 from experiments.data.dataset import Samples
 from experiments.data.text_cache import WINDOW, ReadAhead, model_key
 from experiments.runtime.closeness import relative_error
@@ -37,6 +40,8 @@ BATCH = 16
 CPU_BYTES = 4e6  # of a batch's inputs. Above it, a CPU maps fresh memory for every layer's output.
 SAVE_EVERY = 16  # batches
 ROUNDING = 2e-3  # by which another CPU or number of threads may move a tap
+DISK_SHARE = 0.8  # of what is free
+RECORD_BYTES, HEADER_BYTES = 16, 128  # in a .npy file: for a sample in `written`; before any
 
 type Written = list[tuple[int, int]]  # each sample's token count and checksum
 
@@ -48,14 +53,14 @@ class Layout(NamedTuple):
 
 
 class CachedTaps:
-    def __init__(self, folder: Path, layout: Layout) -> None:
-        self.folder, self.layout = folder, layout
+    def __init__(self, folder: Path, layout: Layout, hold: Hold) -> None:
+        self.folder, self.layout, self.hold = folder, layout, hold
         self.lengths, self.checks = np.load(folder / "written.npy").T
         self.ends = np.cumsum(self.lengths) * layout.taps * layout.width
         self.values = np.memmap(folder / "taps.bin", layout.item, "r")
 
-    def __reduce__(self) -> tuple[type, tuple[Path, Layout]]:
-        return CachedTaps, (self.folder, self.layout)  # a loader worker maps the file for itself
+    def __reduce__(self) -> tuple[type, tuple[Path, Layout, Hold]]:
+        return CachedTaps, (self.folder, self.layout, self.hold)  # a worker maps the file itself
 
     def __call__(self, indices: Sequence[int]) -> Taps:
         lengths, (taps, width, item) = self.lengths[indices], self.layout
@@ -99,12 +104,15 @@ def cached_taps(
     if not repays(samples, command.train):
         say("Not caching taps: the run is shorter than one pass over the data.")
         return None
-    root = command.cache.root / "taps"
-    key = root / cache_key(policy, samples, contents, command.seed)
+    root, max_gb = command.cache.root, command.cache.max_gb
+    hold = Hold(key := root / "taps" / cache_key(policy, samples, contents, command.seed))
     item = torch.empty(0, dtype=policy.tap_dtype).numpy().dtype
     layout = Layout(policy.backbone.config.taps, policy.backbone.width, item)
     token_bytes = layout.taps * layout.width * item.itemsize
-    with FileLock(key.with_suffix(".lock")):  # a run that starts meanwhile waits, then reads
+    with (
+        FileLock(key.with_suffix(".lock")),  # a run that starts meanwhile waits, then reads
+        Room(root, max_gb, [key], DISK_SHARE) as room,
+    ):
         read = ReadAhead(policy, contents, command)
         read([samples.wordiest])
         inputs = policy.backbone.prepare(samples.observe([0])[0], [samples.wordiest])
@@ -114,13 +122,15 @@ def cached_taps(
         written = _intact(folder, token_bytes)
         if len(written) == len(samples):
             say(f"Using cached taps in {folder}")
-            return CachedTaps(folder, layout)
-        need = len(samples) * int(probe.mask.sum()) * token_bytes
-        room = 0.8 * shutil.disk_usage(root).free + _tokens(written) * token_bytes
-        if need > min(room, command.cache.max_gb * 1e9):
+            trim(root, max_gb)
+            return CachedTaps(folder, layout, hold)
+        need = len(samples) * (int(probe.mask.sum()) * token_bytes + RECORD_BYTES)
+        need += probe.states.nbytes + 2 * HEADER_BYTES
+        others = size_of([key]) - sum(file.stat().st_size for file in folder.glob("[!.]*"))
+        if (spare := room.ask(others + need) - others) < need:
             say(
                 f"Not caching taps: they need {need / 1e9:.3g} GB, with cache.max_gb="
-                f"{command.cache.max_gb:g} and {room / 1e9:.3g} GB to spare in {root}."
+                f"{max_gb:g} and {max(spare, 0) / 1e9:.3g} GB to spare in {root}."
             )
             return None
         fitting = max(1, int(CPU_BYTES // sum(x.nbytes for x in inputs.values())))
@@ -131,7 +141,7 @@ def cached_taps(
             np.save(draft, probe.states.cpu().numpy())
         with writing(folder):
             _fill(folder, read, samples, written, token_bytes, batch, command.train.workers)
-    return CachedTaps(folder, layout)
+    return CachedTaps(folder, layout, hold)
 
 
 def _prepare(samples: Samples, prepare: Prepare, indices: Sequence[int]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """Naming, finding and locking files."""
 
+import fcntl
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from octap.errors import OctapError
 from octap.formats import digest, staged
+
+GLANCE = 0.5  # seconds to wait for a lock, in case it is only `is_locked` that has it
 
 
 def short_name(name: str) -> str:
@@ -39,13 +42,32 @@ def find_files(folder: Path, name: str) -> list[Path]:
 
 
 @contextmanager
-def exclusive(lock_file: Path, what: Path, timeout: float = 0) -> Iterator[None]:
+def exclusive(lock_file: Path, what: Path, timeout: float = GLANCE) -> Iterator[None]:
     try:
         lock = FileLock(lock_file).acquire(timeout=timeout)
     except Timeout as error:
         raise OctapError(f"another Octap process is writing to {what}") from error
     with lock:
         yield
+
+
+def is_locked(lock_file: Path) -> bool:
+    """Whether a live process has it: the system frees a killed one's locks. Writes nothing."""
+    try:
+        with lock_file.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def modified(*paths: Path) -> float:
+    """When the newest of those that exist was written, or 0."""
+    newest = 0.0
+    for path in paths:
+        with suppress(OSError):
+            newest = max(newest, path.stat().st_mtime)
+    return newest
 
 
 def make_missing(entries: Mapping[Path, Callable[[Path], object]]) -> None:

@@ -5,7 +5,9 @@ A million files would exhaust a cluster's quota, so they lie in packs: `NAME.bin
 """
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,6 +23,20 @@ DTYPES = {2: torch.bfloat16, 4: torch.float32}  # by their sizes
 RECORD = np.dtype(
     [("key", "V16"), ("start", "i8"), ("shape", "i4", 2), ("item", "i4"), ("check", "u8")]
 )
+HEADER_BYTES = 256  # of a .npy file, at most
+
+type Limit = Callable[[int], AbstractContextManager[object]]
+_limit: ContextVar[Limit] = ContextVar("limit", default=nullcontext)
+
+
+@contextmanager
+def limited_by(limit: Limit) -> Iterator[None]:
+    """Meanwhile each pack is written within `limit(its bytes)`, which may raise OSError."""
+    token = _limit.set(limit)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 class TextStore:
@@ -53,11 +69,13 @@ class TextStore:
     def write(self, texts: Mapping[bytes, Tensor]) -> None:
         """Raises OSError rather than take more than half of the disk that was free."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        if (
-            self.size + 2 * sum(x.nbytes for x in texts.values())
-            > shutil.disk_usage(self.folder).free
-        ):
+        size = HEADER_BYTES + sum(x.nbytes + RECORD.itemsize for x in texts.values())
+        if self.size + 2 * size > shutil.disk_usage(self.folder).free:
             raise OSError("they would take over half of the free disk")
+        with _limit.get()(size):
+            self._write_pack(texts)
+
+    def _write_pack(self, texts: Mapping[bytes, Tensor]) -> None:
         path, records = self.folder / f"{uuid4().hex}.bin", []
         with staged(path) as draft, draft.open("wb") as file:
             for key, rows in texts.items():

@@ -97,7 +97,7 @@ def test_a_trial_on_all_of_robotwin_hashes_and_caches_nothing(tiny, tmp_path):
     options = [*tiny, f"data.root={root}", f"cache.dir={cache}", "benchmark=robotwin"]
     for out in (tmp_path / "first", tmp_path / "second"):
         watch([*options, "data.stride=1", "train.updates=3", f"out={out}"], out)
-    assert [folder.name for folder in cache.iterdir()] == ["index"]
+    assert [folder.name for folder in cache.glob("[!.]*")] == ["index"]
     assert Dataset({"name": "robotwin"}, root, cache, 0).contents.size > 896e9
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from envs.readers import video
 from envs.readers.lerobot_reader import LeRobotDemonstrations
+from experiments.data.caches.entries import find_entries
 from experiments.data.dataset import Dataset, Samples
 from experiments.data.frame_cache import FrameCache
 from experiments.training.batches import Batches
@@ -61,13 +62,26 @@ def test_images_in_tables_are_cached_and_near_key_frames_are_not(tmp_path):
 def test_it_stops_at_its_limit_and_goes_on_under_a_larger_one(root, tmp_path, capsys):
     expected = images(opened(root, tmp_path, 100, max_gb=0))
     assert not files(tmp_path)
+    opened(root, tmp_path / "whole", 100)
+    others = sum(entry.size for entry in find_entries(tmp_path))
+    limit = (others + files(tmp_path / "whole")[0].stat().st_size + 9) / 1e9
     for _ in range(2):
-        np.testing.assert_array_equal(images(opened(root, tmp_path, 100, max_gb=1e-9)), expected)
+        np.testing.assert_array_equal(images(opened(root, tmp_path, 100, max_gb=limit)), expected)
         assert "1 of 4 episodes" in capsys.readouterr().err
     [first] = files(tmp_path)
     written = first.stat().st_ctime_ns
     opened(root, tmp_path, 100)
     assert len(files(tmp_path)) == 4 and first.stat().st_ctime_ns == written
+
+
+def test_it_is_kept_while_it_is_read_and_makes_room_for_another(root, tmp_path):
+    samples = opened(root, tmp_path, 100)
+    first, limit = files(tmp_path), sum(entry.size for entry in find_entries(tmp_path)) / 1e9
+    opened(root, tmp_path, 100, stride=2, max_gb=limit)
+    assert files(tmp_path) == first
+    del samples
+    opened(root, tmp_path, 100, stride=2, max_gb=limit)
+    assert len(files(tmp_path)) == 4 and not first[0].exists()
 
 
 def test_a_run_does_without_it_on_a_full_disk(root, tmp_path, monkeypatch, capsys):
