@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,8 @@ HANDLERS = {
     "eval": "evaluation.evaluate:print_scores",
     "plan": "study.plan:plan",
     "study": "study.run:run_study",
+    "status": "study.status:status",
+    "cache": "data.caches.listing:list_caches",
     "report": "report.page:report",
     "inspect": "commands.inspect_data:inspect_data",
     "serve": "deploy.server:serve",
@@ -81,12 +84,35 @@ def _dispatch(argv: list[str]) -> None:
         options = Options(line.command, line.config_dir)
         if line.command in ("study", "plan"):
             _study(options, line.arguments)
+        elif line.command == "status":
+            _status(options, line.arguments)
         else:
             sweep(options, line.arguments, line.multirun, lambda job: _run(line.command, job))
 
 
 def _run(command: str, *arguments: Any) -> None:
-    resolve_name(f"experiments.{HANDLERS[command]}")(*arguments)
+    with _noted(command, *arguments):  # from before the slow imports
+        resolve_name(f"experiments.{HANDLERS[command]}")(*arguments)
+
+
+def _noted(command: str, *arguments: Any) -> AbstractContextManager[None]:
+    """So that `octap status` can tell how a run's command is going, or why it ended."""
+    if command not in ("train", "eval"):
+        return nullcontext()
+    from experiments.runs.attempts import attempting
+
+    config = arguments[0].config
+    return attempting(command, Path(config.out if command == "train" else config.run))
+
+
+def _status(options: "Options", arguments: list[str]) -> None:
+    """The folder comes bare, and a run's has a `=` in its name."""
+    bare = [text for text in arguments if "=" not in text or os.sep in text.partition("=")[0]]
+    bare = bare or [text for text in arguments if Path(text).is_dir()]
+    given = [f"run={text}" if text in bare else text for text in arguments]
+    folders = [text for text in given if text.startswith("run=")]
+    require(len(folders) == 1, "usage: octap status FOLDER [format=json]")
+    _run("status", *options.jobs(given))
 
 
 def _study(options: "Options", arguments: list[str]) -> None:

@@ -188,6 +188,17 @@ class GroundCommand(PrintsTable):
         require_at_least("", self, max_tokens=1)
 
 
+@dataclass
+class StatusCommand(PrintsTable):
+    run: str = ""
+
+
+@dataclass
+class CacheCommand(PrintsTable):
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    prune: bool = False
+
+
 class Command(NamedTuple):
     schema: Any  # the dataclass of its options
     needs: tuple[str, ...] = ()  # options that must not be empty
@@ -202,6 +213,8 @@ COMMANDS = {
     "eval": Command(EvalCommand, ("run",)),
     "plan": Command(PlanCommand, ("study",)),
     "study": Command(StudyCommand, ("study",)),
+    "status": Command(StatusCommand, ("run",)),
+    "cache": Command(CacheCommand),
     "inspect": Command(InspectCommand, ("data.root",)),
     "serve": Command(ServeCommand, ("run",)),
     "bench": Command(

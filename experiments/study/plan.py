@@ -18,6 +18,7 @@ from experiments.study.audit import Audit
 from experiments.study.design import Design, StudyCondition, StudyRun
 from experiments.study.manifest import describe
 from experiments.study.memory import assumed, memory_columns
+from experiments.study.progress import FAILED, RUNNING, Progress, Watcher
 from experiments.study.trial import Cost, trial
 from experiments.training.checkpoints import newest_position
 from experiments.training.memory.footprint import GB
@@ -46,8 +47,15 @@ def plan(design: Design) -> None:
         name: _gap(each, seeds, comparisons[each.benchmark.name], command.run_sd)
         for name, each in named.items()
     }
+    watcher, planned = Watcher(), {condition.name: condition for condition in study.conditions}
     rows: list[Row] = [
-        _row(design, audit, run, costs[run.condition.name])
+        _row(
+            design,
+            audit,
+            run,
+            costs[run.condition.name],
+            watcher.look(run.folder, planned[run.condition.name]),
+        )
         | memory[run.condition.name]
         | gaps[run.condition.name]
         for run in design.runs
@@ -110,18 +118,22 @@ def _from_card(design: Design, condition: StudyCondition) -> Cost:
     return Cost(policy=4 * (own + whole * stored))
 
 
-def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost) -> Row:
+def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost, now: Progress) -> Row:
     config, episodes = run.condition.train.config, sum(count_episodes(run.condition))
     try:
         steps = len(audit.steps(run))
         done = newest_position(run.folder).update if steps == 2 else config.train.updates
         status = ("finished", "trained", f"at update {done}" if done else "new")[steps]
+        if steps and now.state == RUNNING:
+            done, status = now.update, f"running: {now.doing}"
+        elif steps and now.state == FAILED:
+            status = f"failed: {now.reason}"
     except OctapError as error:
         steps, done, status = 2, 0, f"refused: {str(error).splitlines()[0]}"
     builds = steps == 2 and (run.seed == design.file.seeds[0] or config.backbone.init == "random")
     updates = config.train.updates - done
     training = cost.update and (updates * cost.update + builds * cost.caching) / 3600
-    evaluation = cost.episode and episodes * cost.episode / 3600
+    evaluation = cost.episode and max(episodes - now.episode, 0) * cost.episode / 3600
     return {
         "arm": run.condition.name,
         "seed": run.seed,

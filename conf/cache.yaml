@@ -1,0 +1,3 @@
+defaults:
+  - octap_cache_schema
+  - _self_

@@ -1,0 +1,3 @@
+defaults:
+  - octap_status_schema
+  - _self_
