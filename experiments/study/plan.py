@@ -48,17 +48,12 @@ def plan(design: Design) -> None:
         for name, each in named.items()
     }
     watcher, planned = Watcher(), {condition.name: condition for condition in study.conditions}
+    seen = [watcher.look(run.folder, planned[run.condition.name]) for run in design.runs]
     rows: list[Row] = [
-        _row(
-            design,
-            audit,
-            run,
-            costs[run.condition.name],
-            watcher.look(run.folder, planned[run.condition.name]),
-        )
+        _row(design, audit, run, costs[run.condition.name], now)
         | memory[run.condition.name]
         | gaps[run.condition.name]
-        for run in design.runs
+        for run, now in zip(design.runs, seen, strict=True)
     ]
     print_table(rows, command.format)
     say(f"\n{sum(row['status'] != 'finished' for row in rows)} of {len(rows)} runs are left.")

@@ -84,6 +84,7 @@ class Watcher:
         now.trained, tally = (folder / "policy").exists(), None
         if (folder / RUN_FILE).exists():
             run = Run.read(folder)
+            now.trained |= bool(run.policy and begun)  # results may be kept without the weights
             _read_training(now, folder, run)
             tally = tally_planned(folder, self._job(planned)) if planned else None
             if playing and not (tally and tally.folder == playing):

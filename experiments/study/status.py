@@ -44,15 +44,17 @@ def find_planned_and_begun(top: Path) -> dict[Path, PlannedCondition | None]:
         runs |= {run: own for run, own in _planned(above).items() if run.is_relative_to(top)}
     visited = set()
     for place, folders, files in top.walk(follow_symlinks=True):
-        runs |= _planned(place)
+        if (real := place.resolve()) in visited or (place / "meta" / "info.json").exists():
+            folders.clear()
+            continue
+        visited.add(real)
+        runs |= _planned(place) if STUDY_FILE in files else {}
         empty = all(name.startswith(".") for name in (*folders, *files))
-        begun = {RUN_FILE, METRICS} <= {*files} or ATTEMPTS in folders
-        is_run = begun or (empty and (SEED.search(place.name) or ".logs" in folders))
-        if is_run and place.resolve() not in visited:
+        awaited = empty and (SEED.search(place.name) or ".logs" in folders)
+        if awaited or ATTEMPTS in folders or {RUN_FILE, METRICS} <= {*files}:
             runs.setdefault(place, None)
-        skip = is_run or place.resolve() in visited or (place / "meta" / "info.json").exists()
-        folders[:] = [] if skip else sorted(name for name in folders if not name.startswith("."))
-        visited.add(place.resolve())
+            folders.clear()
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
     return runs
 
 
@@ -99,15 +101,15 @@ def _readable(row: Row, now: Progress) -> Row:
     def share(done: int, total: int | None) -> str:
         return f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
 
-    log = row["log"] and row["state"] in (RUNNING, FAILED) and f"(see {row['log']})"
-    starting = now.doing == "starting" and now.doing
+    log = f"(see {now.log})" if now.log and now.state in (RUNNING, FAILED) else None
+    starting = "starting" if now.state == RUNNING and not now.updates else None
     return {
         "run": row["run"],
         "state": row["state"],
         "update": share(row["update"], row["updates"]),
         "episodes": share(row["episode"], row["episodes"]),
         "left": "" if row["state"] == DONE else _time_left([row]),
-        "note": " ".join(filter(None, [starting, row["reason"], log])),
+        "note": " ".join(filter(None, [starting, now.reason, log])),
     }
 
 

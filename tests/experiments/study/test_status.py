@@ -76,7 +76,8 @@ def test_evaluation_counts_only_this_attempts_episodes_for_its_speed(runs, statu
     assert status(runs[0])[0]["reason"] == "in episode 2 of lift, it froze"
     write_lines(records, [PLAYED | {"episode": number} for number in range(4)])
     assert column(status(runs[0].parent), "state") == ["done", "failed", "waiting"]
-    [alone] = status(shutil.copytree(runs[0], runs[0].parents[2] / "alone"))
+    shutil.rmtree(runs[0] / "policy")
+    [alone] = status(runs[0].rename(runs[0].parents[2] / "alone"))
     assert (alone["state"], alone["episode"], alone["episodes"]) == ("done", 4, 4)
 
 
