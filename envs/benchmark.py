@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -37,6 +37,18 @@ class Provenance:
     randomised: bool
     planner: str | None = None  # that moved the expert's arms, if not the benchmark's own
     source: str | None = None  # of the demonstrations, if not the benchmark's own dataset
+
+    @classmethod
+    def merge(cls, parts: Sequence["Provenance"]) -> "Provenance":
+        def joined(names: Iterable[str | None]) -> str | None:
+            return "+".join(dict.fromkeys(filter(None, names))) or None
+
+        return cls(
+            list(dict.fromkeys(task for part in parts for task in part.tasks)),
+            any(part.randomised for part in parts),
+            joined(part.planner for part in parts),
+            joined(part.source for part in parts),
+        )
 
 
 class TrainingData(NamedTuple):

@@ -1,6 +1,7 @@
 """The contract of a dataset reader, and the subsets that all runs share."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -67,7 +68,12 @@ class Folder(NamedTuple):
 
 
 def require_root(root: Path) -> None:
-    require(root.is_dir(), f"data.root {root} is not a folder")
+    hint = (
+        f"; a dataset on the hub is hf://{root}"
+        if re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(root))
+        else ""
+    )
+    require(root.is_dir(), f"data.root {root} is not a folder{hint}")
 
 
 def find_folders(root: Path, is_dataset: Callable[[Path], bool]) -> list[Path]:

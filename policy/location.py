@@ -14,6 +14,7 @@ from octap.errors import OctapError, first_line, require
 DESCRIPTION = "policy.json"
 WEIGHTS = "model.safetensors"
 CHECKSUMS = "checksums.json"
+LINEAGE = "lineage.json"
 ROLES = ("model", "text_model")  # each a subfolder, where the backbone was copied in
 HUB = "hf://"
 HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(@.+)?", re.ASCII)
@@ -47,6 +48,7 @@ def _download(name: str) -> Path:
         DESCRIPTION,
         WEIGHTS,
         CHECKSUMS,
+        LINEAGE,
         *(f"{role}/{file}" for role in ROLES for file in MODEL_FILES),
     ]
     try:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
     benchmark = get_benchmark(settings)
 
     def read() -> str:
-        dataset = Dataset(settings, Path(command.data.root), command.cache.root, usable_cores())
+        dataset = Dataset(settings, command.data.root, command.cache.root, usable_cores())
         lengths = np.concatenate([index.lengths for index in dataset.indexes])
         sizes = {"episode": len(lengths), "frame": lengths.sum(), "folder": len(dataset.folders)}
         return ", ".join(counted(size, what) for what, size in sizes.items())

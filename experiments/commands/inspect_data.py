@@ -24,13 +24,13 @@ def inspect_data(job: Job[InspectCommand]) -> None:
         require(not path or Path(path).suffix.lower() == suffix, f"{key} must name a {suffix} file")
     require(command.dump or not command.frame, "frame does nothing without dump=FILE.npz")
     dataset = Dataset(
-        asdict(command.benchmark), Path(command.data.root), command.cache.root, usable_cores()
+        asdict(command.benchmark), command.data.root, command.cache.root, usable_cores()
     )
     everything = [
         Part(folder.name, index, np.arange(len(index.lengths)))
         for folder, index in zip(dataset.folders, dataset.indexes, strict=True)
     ]
-    samples = Samples(everything, dataset.embodiment, 1)
+    samples = Samples(everything, dataset.embodiment, 1, command.policy.actions == "relative")
     count, episode = len(samples.lengths), command.episode or 0
     require(episode < count, f"episode must be below {count}, the number of episodes")
     length = samples.lengths[episode]

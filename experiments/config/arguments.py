@@ -22,6 +22,7 @@ PATHS = {
     "study",
     "image",
     "data.root",
+    "train.init",
     "cache.dir",
     "eval.python",
     "eval.root",

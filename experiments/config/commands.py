@@ -54,6 +54,10 @@ class TrainCommand:
             self.data.stride <= self.policy.horizon,
             "data.stride cannot exceed policy.horizon: some actions would never be trained on",
         )
+        require(
+            all(age % self.data.stride == 0 for age in self.policy.ages),
+            "policy.history_stride, by default the horizon, must be a multiple of data.stride",
+        )
 
 
 @dataclass

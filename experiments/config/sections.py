@@ -1,5 +1,6 @@
 """The sections of settings that commands share. Their values come from `conf/`."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +55,13 @@ class DataConfig(DataPlace):
     percent: int = option(100, absent=100)
     stride: int = 1
     augment: bool = False
+    weights: list[float] | None = option(None, absent=None)
 
     def __post_init__(self) -> None:
+        require(
+            self.weights is None or (self.weights and all(0 < w < math.inf for w in self.weights)),
+            "data.weights must be numbers above 0, one for each dataset",
+        )
         require(1 <= self.percent <= 100, "data.percent must be from 1 to 100")
         require_at_least("data.", self, stride=1)
 
@@ -89,6 +95,8 @@ class TrainConfig:
     log_every: int = option(affects_result=False)
     workers: int = option(affects_result=False)
     precision: str = "auto"
+    ema: float = option(0.0, absent=0.0)
+    init: str = option("", affects_result=False)  # a run keeps the policy's digest, not its place
     keep_every: int | None = option(None, affects_result=False)
     # A run chooses these two, to fit its GPUs.
     micro_batch_size: int | None = option(None, affects_result=False)
@@ -114,6 +122,7 @@ class TrainConfig:
         require_at_least("train.", self, checkpoint_every=1, keep_every=1, log_every=1, workers=0)
         require_at_least("train.", self, lr=0, backbone_lr=0, final_lr=0, weight_decay=0)
         require_at_most("train.", self, updates=10**8, batch_size=2**20, repeats=1024)
+        require(0 <= self.ema < 1, "train.ema must be at least 0 and below 1")
         require(self.clip_norm > 0, "train.clip_norm must be above 0")
         require(0 <= self.warmup < 1, "train.warmup is a share of the updates, from 0 to below 1")
         require(

@@ -12,6 +12,7 @@ from experiments.config.sections import CacheConfig, TrainConfig
 from experiments.data.contents import Contents
 from experiments.data.frame_cache import FrameCache, cached_frames
 from experiments.data.index import Index
+from experiments.data.roots import read_roots
 from experiments.data.twins import find_twins
 from experiments.runs.run import UNREAD, Run
 from experiments.runtime.cores import usable_cores
@@ -20,6 +21,7 @@ from octap.console import progress, say
 from octap.errors import OctapError, naming, require
 from octap.formats import digest
 from policy.embodiments import Embodiment, build_embodiment
+from policy.embodiments.base import Encoding
 from policy.scaling import Moments
 
 MANY = 1000  # episodes, which are indexed on idle cores even if a run wants no loader workers
@@ -38,13 +40,14 @@ class Dataset:
     def __init__(
         self,
         benchmark: Mapping[str, Any],
-        root: Path,
+        root: str | Path,
         cache: Path,
         workers: int,
         max_gb: float = CacheConfig.max_gb,
     ) -> None:
         self.benchmark = get_benchmark(benchmark)
-        self.folders, self.provenance, described, notes = self.benchmark.training_data(root)
+        data, self.origins = read_roots(self.benchmark, root)
+        self.folders, self.provenance, described, notes = data
         for note in notes:
             say(note)
         self.embodiment = build_embodiment(described)
@@ -81,10 +84,25 @@ class Dataset:
         return known if known in digests else digests.saved
 
     def parts(self, percent: int = 100, held_out: bool = False) -> list[Part]:
+        """A dataset is divided alike whether it is alone or among others."""
         return [
-            Part(folder.name, index, folder.divide(percent, self.benchmark.holdout)[held_out])
-            for folder, index in zip(self.folders, self.indexes, strict=True)
+            Part(
+                f"{origin}/{folder.name}" if any(self.origins) else folder.name,
+                index,
+                folder.divide(percent, self.benchmark.holdout)[held_out],
+            )
+            for folder, index, origin in zip(self.folders, self.indexes, self.origins, strict=True)
         ]
+
+    def shares(self, samples: "Samples", weights: list[float] | None) -> list[tuple[int, float]]:
+        """Each dataset's samples, which follow one another, and its share of the draws."""
+        if weights is None:
+            return []
+        count = self.origins[-1] + 1
+        require(count > 1, "data.weights needs several datasets: data.root=[A,B]")
+        require(len(weights) == count, f"data.weights must have {count} numbers, as data.root has")
+        sizes = np.bincount(np.take(self.origins, samples.part), samples.counts)
+        return [(int(n), w / sum(weights)) for n, w in zip(sizes, weights, strict=True)]
 
     def require_unseen(self) -> None:
         """A copied, trimmed or merged recording would put held-out episodes into training."""
@@ -103,12 +121,15 @@ class Dataset:
 class Samples:
     """Every `stride`-th frame of each episode, with the chunk of actions that follows it."""
 
-    def __init__(self, parts: list[Part], embodiment: Embodiment, stride: int) -> None:
+    def __init__(
+        self, parts: list[Part], embodiment: Embodiment, stride: int, relative: bool = False
+    ) -> None:
+        self.encoding = Encoding(embodiment, relative)
         self.parts, self.embodiment, self.stride = parts, embodiment, stride
         self.part = np.repeat(np.arange(len(parts)), [len(part.episodes) for part in parts])
         self.episode = np.concatenate([part.episodes for part in parts])
         self.lengths = np.concatenate([part.source.lengths[part.episodes] for part in parts])
-        counts = -(-self.lengths // stride)
+        self.counts = counts = -(-self.lengths // stride)
         self.firsts, self.count = np.cumsum(counts) - counts, int(counts.sum())
         self.caches: dict[Path, FrameCache] = {}  # by the index's folder
         self.contents = Contents([part.source.files for part in parts])
@@ -126,7 +147,9 @@ class Samples:
         return max((part.source.wordiest for part in self.parts), key=len)
 
     def moments(self, kind: str, horizon: int) -> Moments:
-        return Moments.merge([p.source.moments(kind, p.episodes, horizon) for p in self.parts])
+        return Moments.merge(
+            [p.source.moments(kind, p.episodes, horizon, self.encoding) for p in self.parts]
+        )
 
     def require_untouched(self) -> None:
         """Before anything that was learnt from them is saved."""
@@ -169,8 +192,14 @@ class Samples:
             states.append(rows["state"][0])
             actions.append(rows["action"][np.minimum(steps, len(rows) - 1)])
             valid.append(steps < len(rows))
-        raw, robot = np.stack(states), self.embodiment
-        return robot.state(raw), robot.encode_chunk(raw, np.stack(actions)), np.stack(valid)
+        raw = np.stack(states)
+        encoded = self.encoding.encode(raw, np.stack(actions))
+        return self.embodiment.state(raw), encoded, np.stack(valid)
+
+    def earlier(self, indices: Sequence[int], ages: Sequence[int]) -> list[int]:
+        """For each, the samples that many steps before it, or else its episode's first."""
+        back = np.minimum(self._locate(indices)[1][:, None], ages) // self.stride
+        return list((np.asarray(indices)[:, None] - back).ravel().tolist())
 
     def _locate(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.firsts, indices, side="right") - 1

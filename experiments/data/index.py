@@ -28,6 +28,7 @@ from octap.console import Progress
 from octap.errors import naming, require
 from octap.formats import digest
 from policy.embodiments import Embodiment
+from policy.embodiments.base import Encoding
 from policy.scaling import Moments
 
 GROUP = 16  # episodes for a loader worker at a time
@@ -84,11 +85,13 @@ class Index:
             require(xxh3_64_intdigest(text) == check, "an instruction has changed")
         return list(json.loads(text))
 
-    def moments(self, kind: str, episodes: np.ndarray, horizon: int) -> Moments:
+    def moments(self, kind: str, episodes: np.ndarray, horizon: int, how: Encoding) -> Moments:
         """Of the "state" or "action" of these episodes, as the model takes them."""
-        sample = [x.tolist() for x in self._encoded(0, horizon)]
+        sample = [x.tolist() for x in self._encoded(0, horizon, how)] + [
+            ["relative"]
+        ] * how.relative
         path = self.folder / f"moments-{digest([horizon, sample])}.safetensors"
-        make_missing({path: partial(self._write_moments, horizon)})
+        make_missing({path: partial(self._write_moments, horizon, how)})
         with self._reading():
             stored = read_tensors(path)[kind].numpy()
         return Moments.merge([Moments(*each) for each in stored[episodes]])
@@ -124,17 +127,18 @@ class Index:
             draft / "summary.safetensors", {k: torch.tensor(v) for k, v in summary.items()}
         )
 
-    def _encoded(self, episode: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    def _encoded(self, episode: int, horizon: int, how: Encoding) -> tuple[np.ndarray, np.ndarray]:
         """Its states, and its actions in the chunks that follow one another from the start."""
         rows = self.rows(episode)
         steps = np.arange(0, len(rows), horizon)[:, None] + np.arange(horizon)
-        chunks = self.embodiment.encode_chunk(
+        chunks = how.encode(
             rows["state"][steps[:, 0]], rows["action"][np.minimum(steps, len(rows) - 1)]
         )
         return self.embodiment.state(rows["state"]), chunks[steps < len(rows)]
 
-    def _write_moments(self, horizon: int, draft: Path) -> None:
-        each = [list(map(Moments.of, self._encoded(e, horizon))) for e in range(len(self.lengths))]
+    def _write_moments(self, horizon: int, how: Encoding, draft: Path) -> None:
+        episodes = range(len(self.lengths))
+        each = [list(map(Moments.of, self._encoded(e, horizon, how))) for e in episodes]
         state, action = (torch.from_numpy(np.array(side)) for side in zip(*each, strict=True))
         write_tensors(draft, {"state": state, "action": action})
 

@@ -70,6 +70,7 @@ class Run:
     # With the order of the dataset's columns, which no digest covers.
     embodiment: dict[str, Any] = field(default_factory=dict)
     changes: dict[str, str] = field(default_factory=dict)  # what its variant spells out
+    parent: str | None = None  # the digest of the policy that it started from
 
     def __post_init__(self) -> None:
         self.changes = self.changes or dict(parse_variant(self.variant))
@@ -94,7 +95,7 @@ class Run:
 
     def require_contents(self, folder: Path, now: dict[str, str]) -> None:
         """That the files behind these of its settings are still the ones that it began with."""
-        changed = [CONTENTS[key] for key in now if self.contents.get(key) != now[key]]
+        changed = [CONTENTS.get(key, key) for key in now if self.contents.get(key) != now[key]]
         require(
             not changed,
             f"{' and '.join(changed)} changed after {folder} was begun\n"

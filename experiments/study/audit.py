@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from experiments.data.roots import is_at_hand
 from experiments.evaluation.folder import Evaluation
 from experiments.runs.run import Run, earlier_run
 from experiments.study.design import StudyCondition, StudyRun
@@ -26,6 +27,11 @@ class Audit:
         evaluate = [*condition.evaluate.line, f"run={folder}"]
         earlier = earlier_run(replace(condition.train.config, seed=run.seed, out=folder))
         if earlier:
+            seeded = replace(condition.train.config, seed=run.seed)
+            if seeded.train.init or earlier.parent:
+                from experiments.runs.lineage import find_parent, require_same_parent
+
+                require_same_parent(run.folder, earlier, find_parent(seeded))
             self._require_unchanged(condition, earlier, run.folder)
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
@@ -43,10 +49,8 @@ class Audit:
         from experiments.training.train import read_data
 
         config = condition.train.config
-        if condition.root.is_dir():
-            if (
-                key := digest([asdict(config.benchmark), str(condition.root)])
-            ) not in self.datasets:
+        if is_at_hand(config.data.root):
+            if (key := digest([asdict(config.benchmark), config.data.root])) not in self.datasets:
                 self.datasets[key] = read_data(config)[0]
             data = self.datasets[key]
             earlier.require_contents(folder, {"data.root": data.digest_for(earlier)})

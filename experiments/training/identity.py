@@ -16,7 +16,9 @@ from experiments.config.commands import TrainCommand
 from experiments.config.settings import label, result_settings, spell
 from experiments.data.contents import Contents, Digests
 from experiments.data.dataset import Dataset, Samples
+from experiments.data.roots import absolute
 from experiments.runs.integrity import digest_backbone
+from experiments.runs.lineage import Parent
 from experiments.runs.run import RUN_FILE, UNREAD, Run
 from experiments.runtime.digests import versions
 from experiments.runtime.distributed import Ranks
@@ -112,14 +114,20 @@ def describe(
     contents: dict[str, str],
     data: Dataset,
     dtype: torch.dtype,
+    parent: Parent | None,
 ) -> Run:
+    seen = parent.seen(data.benchmark.name, data.provenance) if parent else data.provenance
     # Backbone and seed have columns of their own. A dataset has no default, so it is always named.
     named = {
         k: v for k, v in result_settings(changes).items() if k not in ("seed", "backbone.name")
     }
-    named |= {"data.planner": data.provenance.planner} if data.provenance.planner else {}
-    named |= {"data.source": data.provenance.source} if data.provenance.source else {}
+    named |= {"data.planner": seen.planner} if seen.planner else {}
+    named |= {"data.source": seen.source} if seen.source else {}
     named |= {"data": contents["data.root"][:8]}
+    if parent:
+        parent.require_unseen(contents["data.root"], data.benchmark.holdout)
+        contents = contents | {"train.init": parent.training}
+        named |= {"train.init": parent.training[:8]}
     return Run(
         settings=result_settings(asdict(command)),
         contents=contents,
@@ -127,9 +135,10 @@ def describe(
         changes={key: spell(value) for key, value in named.items()},
         precision=precision_name(dtype),
         revisions={role: source.revision for role, source in backbone.sources().items()},
-        tasks=data.provenance.tasks,
-        randomised=data.provenance.randomised,
+        tasks=seen.tasks,
+        randomised=seen.randomised,
         embodiment=data.embodiment.describe(),
-        data_root=str(Path(command.data.root).resolve()),
+        data_root=absolute(command.data.root),
+        parent=parent.weights if parent else None,
         versions={"octap": __version__} | versions(*LIBRARIES),
     )

@@ -1,13 +1,11 @@
 """`octap train`: one run, from a dataset to a policy folder."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 
 from backbones.base import Backbone
 from backbones.config import BackboneConfig
@@ -23,13 +21,15 @@ from experiments.data.tap_cache import cached_taps
 from experiments.data.text_cache import ReadAhead
 from experiments.data.tokenizer_check import check_tokenizer
 from experiments.runs.integrity import pinned
-from experiments.runs.run import METRICS, RUN_FILE, Run, digest_policy, earlier_run
+from experiments.runs.lineage import find_parent, require_same_parent
+from experiments.runs.run import METRICS, RUN_FILE, Run, earlier_run
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
-from experiments.training import checkpoints
 from experiments.training.actions.batches import Batches
+from experiments.training.actions.inheriting import inherit
 from experiments.training.actions.objective import ActionObjective, EncodeAhead
 from experiments.training.actions.snapshots import Snapshots
+from experiments.training.averaging import Average
 from experiments.training.identity import DataGuard, describe, digest_contents, reading_on
 from experiments.training.loop import fit
 from experiments.training.memory.choice import Hardware, find_hardware, fit_layout
@@ -37,8 +37,7 @@ from experiments.training.memory.footprint import GB, Layout, Shapes
 from experiments.training.monitor import Tracker
 from experiments.training.schedule import Stream, seed_torch
 from octap.console import counted, say
-from octap.errors import OctapError, first_line, naming, require, require_extra
-from octap.formats import staged
+from octap.errors import OctapError, first_line, require, require_extra
 from policy.policy import Policy
 
 BYTES_A_TOKEN = 3  # of an instruction: English takes over four, and Chinese three
@@ -56,6 +55,9 @@ def train(job: Job[TrainCommand]) -> None:
         require_extra(name, name, f"train.trackers={name}")
     with ranks.joined(device), ExitStack() as claim:
         earlier = ranks.on_main(lambda: earlier_run(command))
+        parent = ranks.on_main(lambda: find_parent(command))
+        if earlier:
+            require_same_parent(out, earlier, parent)
         data, samples = read_data(command)
         ranks.wait()
         hardware = find_hardware(device, ranks)
@@ -63,10 +65,13 @@ def train(job: Job[TrainCommand]) -> None:
         command = layout.applied(command)
         backbone = ranks.on_main(lambda: pinned(command.backbone, earlier))
         contents = digest_contents(command, data, samples, backbone, earlier)
-        run = describe(command, changes, backbone, contents, data, dtype)
+        run = describe(command, changes, backbone, contents, data, dtype, parent)
         if ranks.on_main(lambda: _is_finished(command, run)):
             return
-        policy = new_policy(command, backbone, samples).place(device, dtype)
+        policy = new_policy(command, backbone, samples)
+        if parent:
+            inherit(policy, parent.folder)
+        policy.place(device, dtype)
         read = ReadAhead(policy, contents, command)
         read(samples.instructions([0]))
         _try_one_sample(policy, samples)
@@ -81,8 +86,9 @@ def train(job: Job[TrainCommand]) -> None:
         cached = cached_taps(policy, samples, contents, command)
         objective = make_objective(command, policy, data, samples, cached)
         ranks.wait()
-        callbacks = [EncodeAhead(read, objective.load, ranks), DataGuard(samples, ranks)]
-        callbacks.append(Snapshots(policy, command.train, ranks, out))
+        guard, average = DataGuard(samples, ranks), Average(policy, command.train.ema)
+        snapshots = Snapshots(policy, average, guard, parent, command.train, ranks, out)
+        callbacks = [EncodeAhead(read, objective.load, ranks), guard, average, snapshots]
         for name in command.train.trackers if ranks.is_main else ():
             tracker = Tracker(name, out, command.train.project, device.type == "cpu")
             callbacks.append(claim.enter_context(closing(tracker)))
@@ -95,13 +101,12 @@ def train(job: Job[TrainCommand]) -> None:
                 "If no other program is using it, repeat the command with a smaller "
                 "train.micro_batch_size, or with backbone.gradient_checkpointing=true."
             ) from error
-        weights = ranks.gather(policy.own_weights())
-        ranks.on_main(lambda: _finish(policy, weights, out))
+        snapshots.save()
     say(f"Saved the policy to {out / 'policy'}")
 
 
 def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
-    root, workers = Path(command.data.root), command.train.workers
+    root, workers = command.data.root, command.train.workers
     data = Dataset(
         asdict(command.benchmark), root, command.cache.root, workers, command.cache.max_gb
     )
@@ -114,7 +119,15 @@ def read_data(command: TrainCommand) -> tuple[Dataset, Samples]:
         )
     if data.benchmark.holdout:
         data.require_unseen()
-    return data, Samples(data.parts(command.data.percent), data.embodiment, command.data.stride)
+    parts, relative = data.parts(command.data.percent), command.policy.actions == "relative"
+    samples = Samples(parts, data.embodiment, command.data.stride, relative)
+    data.shares(samples, command.data.weights)  # refused now, if they do not fit
+    if relative:
+        columns = sorted(c for term in data.embodiment.relative_terms() for c in term.action)
+        names = getattr(data.embodiment, "action_names", range(data.embodiment.widths[1]))
+        left = [str(name) for column, name in enumerate(names) if column not in columns]
+        say(f"Actions are relative to the state. These stay absolute: {', '.join(left) or 'none'}.")
+    return data, samples
 
 
 def plan_layout(
@@ -162,7 +175,8 @@ def make_objective(
 ) -> ActionObjective:
     jitter = data.benchmark.jitter if command.data.augment else None
     prepare, horizon = policy.backbone.prepare, command.policy.horizon
-    batches = Batches(samples, prepare, cached, jitter, command.train, horizon, command.seed)
+    draws = command.seed, command.policy.ages, data.shares(samples, command.data.weights)
+    batches = Batches(samples, prepare, cached, jitter, command.train, horizon, *draws)
     return ActionObjective(policy, batches)
 
 
@@ -184,17 +198,6 @@ def _begin(run: Run, out: Path) -> None:
     if not (out / RUN_FILE).exists():
         run.write(out)
     (out / METRICS).touch()
-
-
-def _finish(policy: Policy, weights: dict[str, torch.Tensor], out: Path) -> None:
-    checkpoints.require_finite(weights)
-    with (
-        naming(f"cannot save the policy in {out}", (OSError, SafetensorError)),
-        staged(out / "policy") as draft,
-    ):
-        policy.save(draft, weights)
-        replace(Run.read(out), policy=digest_policy(draft)).write(out)
-    shutil.rmtree(out / checkpoints.FOLDER, ignore_errors=True)
 
 
 @torch.no_grad()

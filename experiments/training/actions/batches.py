@@ -1,5 +1,6 @@
 """The batches of a policy's training: samples, their augmentation and their noise."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,8 @@ class Batches:
     train: TrainConfig
     horizon: int
     seed: int
+    ages: Sequence[int] = (0,)  # of a sample's observations, in steps
+    shares: Sequence[tuple[int, float]] = ()  # as `Dataset.shares` gives them
     order: tuple[int, np.ndarray] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -41,6 +44,10 @@ class Batches:
         shape = (self.train.repeats, *actions.shape[1:])
         noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
         time = np.stack([draw_times(rng, self.train.repeats) for rng in rngs])
+        if len(self.ages) > 1:  # all of a sample's observations get the same crop and jitter
+            indices = self.samples.earlier(indices, self.ages)
+            positions = [position for position in positions for _ in self.ages]
+            state = self.samples.chunks(indices, 1)[0]
         inputs = self.cached(indices) if self.cached else self._prepared(indices, positions)
         return Batch(inputs, *map(torch.from_numpy, (state, actions, valid, noise, time)))
 
@@ -54,11 +61,24 @@ class Batches:
     def _sample_at(self, position: int) -> int:
         epoch, place = divmod(position, len(self.samples))
         if self.order is None or self.order[0] != epoch:
-            self.order = (
-                epoch,
-                generator(self.seed, Stream.ORDER, epoch).permutation(len(self.samples)),
-            )
+            self.order = epoch, self._epoch(epoch)
         return int(self.order[1][place])
+
+    def _epoch(self, epoch: int) -> np.ndarray:
+        """As many draws as there are samples. A weighted dataset goes through passes of its own."""
+        rng, total = generator(self.seed, Stream.ORDER, epoch), len(self.samples)
+        if not self.shares:
+            return rng.permutation(total)
+        sizes, shares = zip(*self.shares, strict=True)
+        drawn, first = [], 0
+        for number, (size, share) in enumerate(zip(sizes, shares, strict=True)):
+            begin, end = (math.ceil(e * total * share) for e in (epoch, epoch + 1))
+            for turn in range(begin // size, -(-end // size)):
+                order = np.random.default_rng([self.seed, Stream.ORDER, turn, 1 + number])
+                span = slice(max(0, begin - turn * size), end - turn * size)
+                drawn.append(first + order.permutation(size)[span])
+            first += size
+        return np.resize(rng.permutation(np.concatenate(drawn)), total)  # less what was rounded up
 
     def _prepared(self, indices: list[int], positions: Sequence[int]) -> dict[str, Tensor]:
         images, instructions = self.samples.observe(indices, self._views(positions))

@@ -1,0 +1,98 @@
+"""What a policy has learnt from, through all its parents, and the parent that a run starts from."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from envs.benchmark import Provenance
+from experiments.config.commands import TrainCommand
+from experiments.runs.run import RUN_FILE, Run, digest_policy
+from octap.errors import naming, require
+from octap.formats import digest, read_versioned, write_json
+from policy.location import DESCRIPTION, HUB, LINEAGE, locate
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Lesson:
+    """One run's data. It names no path, since it goes wherever the policy is shared."""
+
+    benchmark: str
+    provenance: dict[str, Any]
+    data: str  # its digest
+    holdout: float
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        benchmark, named = run.section("benchmark"), run.changes.get
+        seen = Provenance(run.tasks, run.randomised, named("data.planner"), named("data.source"))
+        holdout = benchmark["holdout"] or 0
+        return cls(benchmark["name"], asdict(seen), run.contents["data.root"], holdout)
+
+
+@dataclass
+class Parent:
+    folder: Path
+    weights: str  # their digest
+    training: str  # equal for parents that differ in their seed alone, so that their children pool
+    lessons: list[Lesson] | None  # None where nothing tells
+
+    def seen(self, benchmark: str, own: Provenance) -> Provenance:
+        """With `own`, but for its tasks, which are the ones to test. What is unknown was seen."""
+        if self.lessons is None:
+            return Provenance(
+                own.tasks, benchmark in ("tabletop", "robotwin"), own.planner, own.source
+            )
+        earlier = (each.provenance for each in self.lessons if each.benchmark == benchmark)
+        return Provenance.merge([own, *(Provenance(**each | {"tasks": []}) for each in earlier)])
+
+    def require_unseen(self, data: str, holdout: float) -> None:
+        for lesson in self.lessons or ():
+            require(
+                lesson.data != data or lesson.holdout >= holdout,
+                f"{self.folder} was trained on episodes that this run would hold out; give "
+                f"benchmark.holdout={lesson.holdout:g}",
+            )
+
+
+def find_parent(command: TrainCommand) -> Parent | None:
+    """`train.init` is a policy, a run or a hub id, in which {seed} stands for the run's."""
+    if not (name := command.train.init.replace("{seed}", str(command.seed))):
+        return None
+    with naming("train.init"):
+        folder = locate(name if name.startswith(HUB) else _within_run(name))
+        require((folder / DESCRIPTION).is_file(), f"{folder} holds no finished policy")
+    weights = digest_policy(folder)
+    run = Run.read(folder.parent) if folder.with_name(RUN_FILE).is_file() else None
+    if run and folder.name == "policy":
+        require(run.policy == weights, f"{folder} was damaged or changed after training")
+    if (file := folder / LINEAGE).exists():
+        stored = read_versioned(file, FORMAT_VERSION)
+        with naming(f"{file} is damaged", (KeyError, TypeError)):
+            lessons = stored["lessons"] and [Lesson(**each) for each in stored["lessons"]]
+            return Parent(folder, weights, stored["training"], lessons)
+    if run and run.policy == weights:  # up to 0.3.0, only its run knew
+        return Parent(folder, weights, run.training, [Lesson.of(run)])
+    return Parent(folder, weights, weights, None)
+
+
+def require_same_parent(folder: Path, earlier: Run, parent: Parent | None) -> None:
+    require(
+        earlier.parent == (parent and parent.weights),
+        f"{folder} was begun from {'another policy' if earlier.parent else 'no policy'}\n"
+        "Repeat its train.init, or name another folder with out=.",
+    )
+
+
+def write_lineage(policy: Path, run: Run, parent: Parent | None, update: int | None = None) -> None:
+    """`update` is a snapshot's."""
+    earlier = parent.lessons if parent else []
+    lessons = None if earlier is None else [asdict(each) for each in (*earlier, Lesson.of(run))]
+    training = run.training if update is None else digest([run.training, update])[:16]
+    content = {"format_version": FORMAT_VERSION, "training": training, "lessons": lessons}
+    write_json(policy / LINEAGE, content)
+
+
+def _within_run(name: str) -> str:
+    return str(policy) if (policy := Path(name, "policy").expanduser()).is_dir() else name
