@@ -18,6 +18,7 @@ from omegaconf import DictConfig, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from experiments.config.groups import GroupFiles
+from experiments.launch.logs import list_tasks
 from experiments.launch.task import Runner, Task
 from experiments.runtime.cores import usable_cores
 from experiments.runtime.signals import interrupted_by_sigterm
@@ -85,6 +86,7 @@ class Launcher:
             return {}
         folder = logs / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{token_hex(4)}"
         folder.mkdir(parents=True)
+        list_tasks(folder, tasks)
         if self.on_slurm:
             from experiments.launch.slurm import begin
 
