@@ -51,6 +51,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The taps for what `prepare` returned. `capture` collects them."""
 
+    def tokens(self, block: int, output: Tensor) -> Tensor:
+        """A block's output as (batch, length, width), where the block gives another shape."""
+        return output
+
     def tunable(self) -> list[nn.Module]:
         """The parts that fine-tuning trains."""
         return [self.blocks()]
@@ -62,7 +66,10 @@ class Backbone(nn.Module, ABC):
         )
 
     def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
-        """Called now and then with the instructions that come next, and a cache folder."""
+        """Called now and then with the instructions that come next, and a cache folder.
+
+        Unlike `prepare`, it gets them bare: `config.prompted` gives what `prepare` will get.
+        """
 
     def passing_bytes(self, dtype: torch.dtype) -> int:
         """What `read_ahead` puts on the device for a while, besides this module's own weights."""
@@ -95,7 +102,7 @@ class Backbone(nn.Module, ABC):
 
     def capture(self, run: Callable[[], Any]) -> Tensor:
         """The taps (batch, tap, length, width) of the forward pass that `run` makes."""
-        return capture(self.blocks(), self.tapped, run)
+        return capture(self.blocks(), self.tapped, run, self.tokens)
 
     def train(self, mode: bool = True) -> Self:
         # A checkpoint's own dropout rates would regularise some backbones and not others.

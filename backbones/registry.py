@@ -100,6 +100,11 @@ def _add_lora(backbone: Backbone) -> None:
 
     blocks, rank = backbone.blocks(), backbone.config.lora_rank
     linear = [name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)]
+    require(
+        linear,
+        f"{backbone.config.name}'s blocks have no linear layers for backbone.mode=lora; "
+        "use finetune or frozen",
+    )
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear), blocks)
 
 

@@ -30,7 +30,10 @@ def tap_blocks(depth: int, count: int, choice: str) -> list[list[int]]:
 
 
 def capture(
-    blocks: nn.ModuleList, groups: Sequence[Sequence[int]], run: Callable[[], Any]
+    blocks: nn.ModuleList,
+    groups: Sequence[Sequence[int]],
+    run: Callable[[], Any],
+    tokens: Callable[[int, Tensor], Tensor],
 ) -> Tensor:
     """Calls `run`, and returns (batch, tap, length, width). No other block's output is kept.
 
@@ -39,15 +42,16 @@ def capture(
     taps: dict[int, Tensor] = {}
 
     def keep(
-        tap: int, _block: nn.Module, _inputs: Any, output: Tensor | tuple[Tensor, ...]
+        tap: int, index: int, _block: nn.Module, _inputs: Any, output: Tensor | tuple[Tensor, ...]
     ) -> None:
+        states = tokens(index, (output if torch.is_tensor(output) else output[0]).float())
         # The division also copies, so a model that edits its states in place cannot change a tap.
-        share = (output if torch.is_tensor(output) else output[0]).float() / len(groups[tap])
+        share = states / len(groups[tap])
         taps[tap] = taps[tap] + share if tap in taps else share
 
     with ExitStack() as hooks:
         for tap, group in enumerate(groups):
             for index in group:
-                hooks.enter_context(blocks[index].register_forward_hook(partial(keep, tap)))
+                hooks.enter_context(blocks[index].register_forward_hook(partial(keep, tap, index)))
         run()
     return torch.stack([taps[tap] for tap in range(len(groups))], dim=1)

@@ -1,4 +1,4 @@
-"""A vision-only transformer, with a text encoder's tokens appended to each of its taps."""
+"""A vision transformer or convolutional net, with a text encoder's tokens appended to each tap."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -15,20 +15,40 @@ from transformers import (
     AutoModel,
     AutoModelForImageClassification,
     AutoTokenizer,
+    ConvNextImageProcessor,
+    ViTImageProcessor,
 )
 
 from backbones import hub, pretrained
 from backbones.base import Backbone, Outline
 from backbones.config import BackboneConfig
+from backbones.families.stages import CONVOLUTIONAL, Stages
 from backbones.families.tokens import PlainText
 from backbones.taps import Taps
 from octap.errors import OctapError, require
 from octap.formats import read_json
 
 
+def _image_processor(folder: Path, overrides: dict[str, Any]) -> Any:
+    own = pretrained.load_processor(AutoImageProcessor, folder)
+    size = overrides.get("size")
+    if isinstance(own, ConvNextImageProcessor) and isinstance(size, dict) and "height" in size:
+        # ResNet's and ConvNeXt's take only a shortest edge, and then crop. This one stretches.
+        kept = (
+            "resample",
+            "do_rescale",
+            "rescale_factor",
+            "do_normalize",
+            "image_mean",
+            "image_std",
+        )
+        return ViTImageProcessor(**{key: getattr(own, key) for key in kept})
+    return own
+
+
 class PixelsAndTokens:
     def __init__(self, vision: Path, text: Path, overrides: dict[str, Any]) -> None:
-        self.image_processor = pretrained.load_processor(AutoImageProcessor, vision)
+        self.image_processor = _image_processor(vision, overrides)
         pretrained.check_overrides(overrides, self.image_processor.valid_kwargs.__annotations__)
         self.tokenizer = pretrained.load_processor(AutoTokenizer, text)
         self.overrides, self.plain = overrides, PlainText(self.tokenizer)
@@ -65,22 +85,42 @@ class VisionWithText(Backbone):
         asks = "interpolate_pos_encoding" in inspect.signature(self.vision.forward).parameters
         self.any_size = {"interpolate_pos_encoding": True} if asks else {}
         self.text: Any = pretrained.load_model(AutoModel, text, self.hollow)
-        self.width = self.vision.config.hidden_size
+        settings = self.vision.config
+        self.stages = Stages(settings) if settings.model_type in CONVOLUTIONAL else None
         require(
-            self.text.config.hidden_size == self.width,
-            f"backbone.text_model must be {self.width} wide, as backbone.model is",
+            self.stages or _is_plain_transformer(settings),
+            f"backbone.model is a {settings.model_type}, and the vision_text family takes a vision "
+            f"transformer of one width, or one of {', '.join(CONVOLUTIONAL)}",
         )
+        require(
+            self.text.main_input_name == "input_ids" and not self.text.config.is_encoder_decoder,
+            f"backbone.text_model is a {self.text.config.model_type}, not a text encoder",
+        )
+        seen = self.stages.width if self.stages else settings.hidden_size
+        self.width = max(seen, self.text.config.hidden_size)
         self.prepare = PixelsAndTokens(vision, text, config.processor)
 
     @classmethod
     def outline(cls, architecture: dict[str, Any]) -> Outline:
         config = AutoConfig.for_model(**architecture)
-        return Outline(AutoModel.from_config(config), config.num_hidden_layers, config.hidden_size)
+        model = AutoModel.from_config(config)
+        if config.model_type in CONVOLUTIONAL:
+            return Outline(model, sum(config.depths), Stages(config).width)
+        return Outline(model, config.num_hidden_layers, config.hidden_size)
 
     def blocks(self) -> nn.ModuleList:
+        if self.stages:
+            return self.stages.blocks(self.vision)
         depth = self.vision.config.num_hidden_layers
         lists = (module for module in self.vision.modules() if isinstance(module, nn.ModuleList))
         return next(blocks for blocks in lists if len(blocks) == depth)
+
+    def tunable(self) -> list[nn.Module]:
+        # ConvNeXt halves its grid between blocks, where ResNet does so inside them.
+        return [self.vision.encoder.stages] if self.stages else super().tunable()
+
+    def tokens(self, block: int, output: Tensor) -> Tensor:
+        return self._widened(self.stages.tokens(block, output) if self.stages else output)
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         pixels, has_word = inputs["pixel_values"], inputs["attention_mask"]
@@ -90,6 +130,18 @@ class VisionWithText(Backbone):
             batch=len(pixels),
         )
         words = self.text(inputs["input_ids"], attention_mask=has_word).last_hidden_state
-        words = repeat(words, "batch token width -> batch tap token width", tap=seen.shape[1])
+        words = repeat(
+            self._widened(words), "batch token width -> batch tap token width", tap=seen.shape[1]
+        )
         mask = nn.functional.pad(has_word.bool(), (seen.shape[2], 0), value=True)
         return Taps(torch.cat([seen, words], dim=2), mask)
+
+    def _widened(self, tokens: Tensor) -> Tensor:
+        """Zeros lose nothing, and leave any mixing of channels to the head, which learns it."""
+        spare = self.width - tokens.shape[-1]
+        return nn.functional.pad(tokens, (0, spare)) if spare else tokens
+
+
+def _is_plain_transformer(config: Any) -> bool:
+    sized = all(hasattr(config, key) for key in ("hidden_size", "num_hidden_layers"))
+    return sized and not hasattr(config, "depths")

@@ -35,6 +35,9 @@ TOWER = {
 ENCODER = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
 WHOLE = ENCODER | {
     "num_hidden_layers": DEPTH,
+    "depths": [2, 2, 3, 2],
+    "hidden_sizes": [16, 16, 32, 32],
+    "embedding_size": 8,
     "projection_dim": 32,
     "num_layers": DEPTH,
     "attention_head_dim": 12,

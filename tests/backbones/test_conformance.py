@@ -17,7 +17,7 @@ from octap import OctapError
 VLMS = [
     name
     for name in ENTRIES
-    if name not in ("dinov2_small", "vit_base", "wan22_ti2v_5b", "cosmos_predict25")
+    if name not in ("dinov2_small", "vit_base", "resnet50", "wan22_ti2v_5b", "cosmos_predict25")
 ]
 SPOKEN = "answers about an image"
 
@@ -48,6 +48,8 @@ def failures(capsys):
 @pytest.mark.parametrize("name", ENTRIES)
 def test_every_entry_conforms(name, options, entry, failures):
     vision = ["backbone.train_vision=true"] if name in VLMS and "lora" in options else []
+    if name == "resnet50":  # which has no linear layer to adapt
+        options = options.replace("lora", "finetune")
     assert failures(*entry(name), *options.split(), *vision) == {}
 
 

@@ -34,6 +34,7 @@ def test_full_size_parameter_counts_with_no_network(monkeypatch):
         "smolvlm_256m": (30, 576, 256_484_928),
         "dinov2_small": (12, 384, 22_056_576),
         "vit_base": (12, 768, 86_389_248),
+        "resnet50": (16, 3872, 23_508_032),
     }
     assert all(row["licence"] and len(row["taps"]) == 8 for row in rows)
 

@@ -51,9 +51,10 @@ def build(*arguments):
 
 
 def options(name, folder):
-    if name in ("dinov2_small", "vit_base"):
+    if name in ("dinov2_small", "vit_base", "resnet50"):
         paths = [f"backbone.model.path={folder}/vision", f"backbone.text_model.path={folder}/text"]
-        return [f"backbone={name}", *paths]
+        size = [f"backbone.processor.size.{side}=64" for side in ("height", "width")]
+        return [f"backbone={name}", *paths, *size * (name == "resnet50")]
     small = {
         "smolvlm_256m": ["size.longest_edge=64"],
         "wan22_ti2v_5b": ["height=64", "width=32"],
@@ -186,6 +187,14 @@ def vit(config, folder):
     )
     hf.ViTImageProcessor().save_pretrained(folder / "vision")
     text_encoder(size, folder)
+
+
+def convolutional(config, folder):
+    config |= {"depths": [2, 2, 3, 2], "hidden_sizes": [16, 16, 32, 48], "embedding_size": 8}
+    model = hf.AutoModelForImageClassification.from_config(hf.AutoConfig.for_model(**config))
+    model.save_pretrained(folder / "vision")
+    hf.ConvNextImageProcessor(size={"shortest_edge": 224}).save_pretrained(folder / "vision")
+    text_encoder({"hidden_size": 16, "num_attention_heads": 2}, folder)
 
 
 def text_encoder(size, folder):
@@ -355,6 +364,7 @@ WRITERS = {
     "cosmos_predict25": cosmos,
     "dinov2_small": dinov2,
     "vit_base": vit,
+    "resnet50": convolutional,
     "groundingpi": moonvit,
     "locate_anything_3b": moonvit,
     "paligemma_3b": paligemma,
