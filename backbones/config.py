@@ -6,6 +6,7 @@ from typing import Any
 from octap.errors import require, require_at_least, require_at_most, require_choices
 from octap.fields import option
 
+PLACEHOLDER = "{instruction}"
 CHOICES = {
     "mode": ("frozen", "lora", "finetune"),
     "init": ("pretrained", "random"),
@@ -28,6 +29,7 @@ class BackboneConfig:
     model: Source
     text_model: Source | None = None  # for a model that reads no text itself
     processor: dict[str, Any] = field(default_factory=dict)  # how images are prepared
+    prompt: str = option(PLACEHOLDER, absent=PLACEHOLDER)  # a template around the instruction
     taps: int = 8
     tap_choice: str = "depth"
     mode: str = "frozen"
@@ -41,6 +43,10 @@ class BackboneConfig:
         require_choices("backbone.", self, CHOICES)
         require_at_least("backbone.", self, taps=1, lora_rank=1)
         require_at_most("backbone.", self, lora_rank=4096)
+        require(
+            PLACEHOLDER in self.prompt,
+            f"backbone.prompt must hold {PLACEHOLDER}, and is {self.prompt!r}",
+        )
         # A setting that did nothing would still name a variant, and pass for an ablation.
         require(
             self.mode != "frozen" or not self.train_vision,
@@ -50,6 +56,10 @@ class BackboneConfig:
             self.mode == "lora" or self.lora_rank == BackboneConfig.lora_rank,
             "backbone.lora_rank needs backbone.mode=lora",
         )
+
+    def prompted(self, instruction: str) -> str:
+        """What the model reads. Any other braces, in the template or the instruction, are text."""
+        return self.prompt.replace(PLACEHOLDER, instruction)
 
     def sources(self) -> dict[str, Source]:
         """Every pretrained model that the backbone loads, by the name of its setting."""

@@ -13,7 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from backbones import hub
 from backbones.base import Backbone, GenerativeBackbone, Outline
-from backbones.config import BackboneConfig
+from backbones.config import PLACEHOLDER, BackboneConfig
+from backbones.prompt import Prompted
 from backbones.taps import tap_blocks
 from octap.errors import OctapError, require
 
@@ -74,6 +75,8 @@ def _load(config: BackboneConfig) -> Backbone:
         adapted = (hub.locate(deepcopy(config.model), weights=False) / "adapter").exists()
         require(not adapted, f"the {config.family} family loads no PEFT adapter; merge it first")
     backbone = family(config.family)(deepcopy(config)).requires_grad_(False)
+    if config.prompt != PLACEHOLDER:
+        backbone.prepare = Prompted(backbone.prepare, backbone.config)
     tap_blocks(backbone.depth, config.taps, config.tap_choice)  # too few blocks fail here
     with torch.device("cpu"):  # the model may be being built on another
         _try_preparing(backbone)

@@ -101,7 +101,8 @@ class VideoModel(Backbone):
 
     def read_ahead(self, instructions: Iterable[str], folder: Path) -> None:
         if not self.hollow:
-            self.text.read_ahead(map(self.prepare.ids, instructions), folder)
+            texts = map(self.config.prompted, instructions)
+            self.text.read_ahead(map(self.prepare.ids, texts), folder)
 
     def passing_bytes(self, dtype: torch.dtype = torch.bfloat16) -> int:
         with torch.device("meta"):
