@@ -20,7 +20,8 @@ from websockets.http11 import Request, Response
 
 from experiments.config.commands import ServeCommand
 from experiments.config.options import Job
-from experiments.deploy.wire import pack, read_request
+from experiments.deploy.clients import Client
+from experiments.deploy.wire import pack
 from experiments.runs.integrity import require_unchanged
 from experiments.runs.run import RUN_FILE, Run
 from octap.console import say
@@ -40,8 +41,9 @@ class Question:
 
 
 class Server:
-    def __init__(self, policy: Policy, token: str, max_batch: int) -> None:
-        self.policy, self.token, self.max_batch = policy, token, max_batch
+    def __init__(self, policy: Policy, token: str, command: ServeCommand) -> None:
+        self.policy, self.token, self.max_batch = policy, token, command.max_batch
+        self.client = Client(policy, command)
         self.questions: asyncio.Queue[Question] = asyncio.Queue()
         self.reported: set[int] = set()
 
@@ -85,7 +87,7 @@ class Server:
                 question.reply.set_result(reply)
 
     def _read(self, frame: bytes | str) -> Question:
-        observation, seed = read_request(frame)
+        observation, seed = self.client.read(frame)
         beyond = self.policy.out_of_range(observation)
         if not self.reported.issuperset(beyond):
             self.reported.update(beyond)
@@ -142,7 +144,7 @@ def serve(job: Job[ServeCommand]) -> None:
 async def _listen(
     policy: Policy, token: str, listener: socket.socket, command: ServeCommand
 ) -> None:
-    server, stop = Server(policy, token, command.max_batch), asyncio.Event()
+    server, stop = Server(policy, token, command), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     options: dict[str, Any] = {

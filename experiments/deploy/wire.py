@@ -1,5 +1,6 @@
 """openpi's messages: msgpack, with NumPy arrays as maps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -21,8 +22,13 @@ def pack(message: dict[str, Any]) -> bytes:
     return bytes(msgpack.packb(message, default=_pack_array))
 
 
-def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
-    """The observation, and the seed of the policy's noise if the client gave one."""
+def read_request(
+    frame: bytes | str, prompt: str | None = None, state_parts: Sequence[str] = ()
+) -> tuple[Observation, int | None]:
+    """The observation, and the seed of the policy's noise if the client gave one.
+
+    `prompt` stands in for a missing instruction. `state_parts` are keys to join into the state.
+    """
     require(isinstance(frame, bytes), "a request must be a binary frame of msgpack, not text")
     message = _unpack(frame)
     require(isinstance(message, dict), "a request must be a map")
@@ -36,8 +42,13 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         if isinstance(key, str)
     }
     state: Any = next((message[key] for key in STATE_KEYS if key in message), [])
-    text = next((message[key] for key in INSTRUCTION_KEYS if key in message), None)
-    require(isinstance(text, str), "a request needs its instruction, as text, under 'prompt'")
+    if state_parts:
+        state = np.concatenate([_row(message, key) for key in state_parts])
+    text = next((message[key] for key in INSTRUCTION_KEYS if key in message), prompt)
+    require(
+        isinstance(text, str),
+        "a request needs its instruction, as text, under 'prompt'; or serve with prompt=TEXT",
+    )
     require(
         len(str(text)) <= LONGEST_INSTRUCTION, f"a prompt may have {LONGEST_INSTRUCTION} characters"
     )
@@ -47,6 +58,14 @@ def read_request(frame: bytes | str) -> tuple[Observation, int | None]:
         "'seed' must be a whole number from 0",
     )
     return {"images": images, "state": state, "instruction": text}, seed
+
+
+def _row(message: dict[Any, Any], key: str) -> np.ndarray:
+    row: Any = message.get(key)
+    require(
+        isinstance(row, np.ndarray) and row.ndim == 1, f"a request needs '{key}', as a 1-D array"
+    )
+    return np.asarray(row)
 
 
 def _unpack(frame: bytes | str) -> Any:

@@ -348,6 +348,17 @@ def test_the_token_option_is_taken_as_typed(visit, run):
     assert visit(enter, f"run={run / 'policy'}", "token=007")["backbone"] == "tiny"
 
 
+def test_a_named_client_gets_the_actions_of_a_direct_call(visit, run, policy, observation):
+    def call(port):
+        images = {"cam_high": observation["images"]["front"].transpose(2, 0, 1)}
+        with client(port, None) as connection:
+            return ask(connection, {"images": images, "state": observation["state"], "seed": 5})
+
+    options = ["client=aloha", "cameras=front:cam_high", f"prompt={observation['instruction']}"]
+    actions = visit(call, f"run={run}", *options)["actions"]
+    np.testing.assert_allclose(actions, policy.act(observation, 5), atol=1e-6)
+
+
 def test_ctrl_c_says_goodbye_to_clients_and_frees_the_port(visit, run, observation):
     with ExitStack() as stack:
 
