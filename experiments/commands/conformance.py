@@ -58,7 +58,8 @@ class Conformance:
         outputs: list[Tensor] = []  # in the order that they run, whatever the list's own order
 
         def record(_block: nn.Module, _inputs: Any, output: Any) -> None:
-            outputs.append((output if torch.is_tensor(output) else output[0]).float().clone())
+            states = (output if torch.is_tensor(output) else output[0]).float().clone()
+            outputs.append(self.backbone.tokens(len(outputs), states))
 
         with ExitStack() as hooks:
             for block in self.backbone.blocks():

@@ -35,6 +35,7 @@ PATHS = {
 AS_TYPED = PATHS | {
     "backbone.name", "backbone.model.revision", "backbone.text_model.revision",
     "benchmark.instruction", "host", "query", "token", "train.project",
+    "backbone.prompt", "prompt",
 }  # fmt: skip
 
 FREE_FORM = "backbone.processor."

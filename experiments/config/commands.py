@@ -126,6 +126,9 @@ class ServeCommand:
     host: str = "127.0.0.1"
     port: int = 8000
     token: str = ""
+    client: str = ""  # which of openpi's robots is calling
+    cameras: list[str] = field(default_factory=list)
+    prompt: str = ""
     max_batch: int = 16
     max_message_mb: float = 32
     device: str = "auto"
@@ -133,6 +136,9 @@ class ServeCommand:
 
     def __post_init__(self) -> None:
         require_at_least("", self, max_batch=1, max_message_mb=0.001)
+        require(
+            self.client in ("", "aloha", "libero", "droid"), "client must be aloha, libero or droid"
+        )
         require(0 <= self.port < 2**16, "port must be from 0 to 65535")
 
 

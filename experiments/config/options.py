@@ -38,6 +38,8 @@ IDLE = {
     "policy.resampler_init": ("policy.pathway", "projector"),
     "train.backbone_lr": ("backbone.mode", "frozen"),
 }
+# What Hydra composes in place of a value that is taken as typed, where `_` would be refused.
+STAND_INS = {"backbone.prompt": "'{instruction}'"}
 
 
 @dataclass
@@ -166,11 +168,14 @@ class Options:
             *path, name = key.split(".")
             value = None if is_unset(key, given[key]) else given[key]
             setattr(reduce(getattr, path, config), name, value)
+        if "backbone.prompt" in given:
+            config.backbone.__post_init__()  # it has checked only the stand-in
         return config, groups
 
     def _compose(self, given: dict[str, str]) -> tuple[Any, dict[str, str]]:
         overrides = [
-            f"{'++' * key.startswith(FREE_FORM)}{key}={'_' if key in AS_TYPED else value}"
+            f"{'++' * key.startswith(FREE_FORM)}{key}="
+            + (STAND_INS.get(key, "_") if key in AS_TYPED else value)
             for key, value in given.items()
             if key != "study"  # a name or a path, which Hydra would take for a group's file
         ]

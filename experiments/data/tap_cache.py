@@ -21,6 +21,7 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
 from backbones.base import Prepare
+from backbones.config import PLACEHOLDER
 from backbones.taps import Taps
 from experiments.config.commands import TrainCommand
 from experiments.config.sections import TrainConfig
@@ -78,7 +79,9 @@ def cache_key(policy: Policy, samples: Samples, contents: dict[str, str], seed: 
     """Covers all that a tap depends on."""
     # A large dataset's digest may come only after the first run has filled the cache.
     data = samples.contents.stamp if samples.contents.large else contents["data.root"]
+    prompt = policy.backbone.config.prompt
     return digest({
+        **({} if prompt == PLACEHOLDER else {"prompt": prompt}),
         "model": model_key(policy, contents, seed),
         "data": [data, samples.choice, samples.stride],
         "reading": [part.source.demonstrations.settings() for part in samples.parts],

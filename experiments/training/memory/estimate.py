@@ -21,6 +21,7 @@ from experiments.training.memory.footprint import Footprint, Shapes
 from octap import __version__
 from octap.console import say
 from octap.errors import OctapError, first_line
+from octap.fields import to_stored
 from octap.formats import digest, read_json, write_json
 
 LIBRARIES = ("torch", "transformers", "diffusers", "peft")
@@ -32,8 +33,9 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
     backbone = deepcopy(command.backbone)
     described: Any = (card := _shipped_card(backbone)) or _fetch_configs(backbone)
     recipe = (command.policy, shapes, command.train.repeats, dtype)
+    settings = to_stored(backbone)
     key = digest({
-        "backbone": [described, {k: v for k, v in asdict(backbone).items() if k not in NO_EFFECT}],
+        "backbone": [described, {k: v for k, v in settings.items() if k not in NO_EFFECT}],
         "recipe": repr(recipe),
         "versions": [CACHE_VERSION, __version__, versions(*LIBRARIES)],
     })  # fmt: skip
