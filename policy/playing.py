@@ -1,6 +1,6 @@
 """When a robot asks for chunks, and which of their actions it takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from typing import Any, Self
@@ -15,13 +15,14 @@ type Observation = Mapping[str, Any]
 class Player:
     """One episode. It asks every `execute` steps, and a chunk arrives `delay` steps later.
 
-    Meanwhile the previous chunk plays on. Only the first is waited for.
+    Meanwhile the previous chunk plays on. Only the first is waited for. `ages` are those of the
+    earlier observations that the policy reads, in steps.
     """
 
     def __init__(
         self,
         horizon: int,
-        ages: range = range(1),
+        ages: Sequence[int] = (),
         execute: int | None = None,
         delay: int = 0,
         rtc: bool = False,
@@ -45,12 +46,12 @@ class Player:
     def see(self, observation: Observation, step: int) -> Observation | None:
         """The question to ask, if one is due."""
         question = dict(observation)
-        if oldest := self.ages[0]:
+        if oldest := max(self.ages, default=0):
             if step % self.interval == 0:
                 self.seen = {at: each for at, each in self.seen.items() if at >= step - oldest}
                 self.seen[step] = deepcopy(observation)  # a camera may reuse its buffer
             if step % self.execute == 0:
-                question["history"] = [self.seen[max(0, step - age)] for age in self.ages[:-1]]
+                question["history"] = [self.seen[max(0, step - age)] for age in self.ages]
         if self.rtc and self.left is not None:
             question |= {"previous": self.left, "delay": self.delay}
         return None if step % self.execute else question

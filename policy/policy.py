@@ -162,7 +162,7 @@ class Policy(nn.Module):
     def player(self, execute: int | None = None, delay: int = 0, rtc: bool = False) -> Player:
         config = self.head.config
         require(not rtc or config.head == "flow", "real-time chunking needs policy.head=flow")
-        return Player(config.horizon, config.ages, execute, delay, rtc)
+        return Player(config.horizon, config.ages[:-1], execute, delay, rtc)
 
     def act_batch(
         self, observations: Sequence[Observation], rngs: Sequence[np.random.Generator]

@@ -48,11 +48,16 @@ class Client:
     def read(self, frame: bytes | str) -> tuple[Observation, int | None]:
         parts = DROID_STATE if self.name == "droid" else ()
         observation, seed = read_request(frame, self.prompt, parts)
+        if "history" in observation:
+            observation = {**observation, "history": [*map(self._own, observation["history"])]}
+        return self._own(observation), seed
+
+    def _own(self, observation: Observation) -> Observation:
         sent = observation["images"]
         images = sent | {camera: self._image(camera, sent) for camera in self.sources}
         # These clients send a state whether or not it is wanted.
         state = [] if self.name and self.stateless else observation["state"]
-        return {**observation, "images": images, "state": state}, seed
+        return {**observation, "images": images, "state": state}
 
     def _image(self, camera: str, sent: dict[str, Any]) -> Any:
         source, size = self.sources[camera], self.sizes[camera]

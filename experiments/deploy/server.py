@@ -66,6 +66,7 @@ class Server:
                 "backbone": policy.backbone.config.name,
                 "embodiment": policy.embodiment.describe(),
                 "action_horizon": policy.head.config.horizon,
+                "history_ages": list(policy.head.config.ages[:-1]),
             }))  # fmt: skip
             async for frame in client:
                 try:

@@ -32,6 +32,29 @@ def read_request(
     require(isinstance(frame, bytes), "a request must be a binary frame of msgpack, not text")
     message = _unpack(frame)
     require(isinstance(message, dict), "a request must be a map")
+    observation = _observation(message, prompt, state_parts)
+    if "history" in message:
+        past = message["history"]
+        require(
+            isinstance(past, list) and all(isinstance(each, dict) for each in past),
+            "'history' must be a list of earlier requests",
+        )
+        said = observation["instruction"]
+        observation["history"] = [_observation(each, said, state_parts) for each in past]
+    if "previous" in message:
+        require(isinstance(message["previous"], np.ndarray), "'previous' must be an array")
+    observation |= {key: message[key] for key in ("previous", "delay") if key in message}
+    seed = message.get("seed")
+    require(
+        seed is None or (isinstance(seed, int) and seed >= 0),
+        "'seed' must be a whole number from 0",
+    )
+    return observation, seed
+
+
+def _observation(
+    message: dict[Any, Any], prompt: str | None, state_parts: Sequence[str]
+) -> dict[str, Any]:
     cameras = message.get("images", message)
     require(isinstance(cameras, dict), "'images' must map each camera's name to its image")
     images = {  # arrays alone: NumPy would pad each text of a list to the longest
@@ -52,12 +75,7 @@ def read_request(
     require(
         len(str(text)) <= LONGEST_INSTRUCTION, f"a prompt may have {LONGEST_INSTRUCTION} characters"
     )
-    seed = message.get("seed")
-    require(
-        seed is None or (isinstance(seed, int) and seed >= 0),
-        "'seed' must be a whole number from 0",
-    )
-    return {"images": images, "state": state, "instruction": text}, seed
+    return {"images": images, "state": state, "instruction": text}
 
 
 def _row(message: dict[Any, Any], key: str) -> np.ndarray:
