@@ -73,6 +73,12 @@ def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
 def _warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
+    for name, curves in section.curves.items():
+        if updates := sorted({update for each in curves.values() for update in each.left_out}):
+            yield (
+                f"The learning curve of {name} leaves out some splits of update "
+                f"{listing(updates)}, which are incomplete or unlike the final policy's."
+            )
     for rate in (0, 100):
         if flat := [split for split in section.splits if _all_score(section, split, rate)]:
             yield f"On {', '.join(flat)}, every run scored {rate}%, which tells none of them apart."

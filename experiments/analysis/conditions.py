@@ -12,6 +12,7 @@ from experiments.runs.upgrade import settings_of
 IN_DISTRIBUTION = "in_distribution"
 SPLIT_ORDER = (IN_DISTRIBUTION, "clean2random")  # then the rest by name
 PERCENT = "data.percent"
+EPISODES = "eval.episodes"
 
 
 @cache
@@ -44,7 +45,10 @@ class Condition:
     @property
     def trained(self) -> "Condition":
         """The same, less its evaluation's settings."""
-        settings = {key: value for key, value in self.settings.items() if not under(key, "eval")}
+        return self.less("eval")
+
+    def less(self, group: str) -> "Condition":
+        settings = {key: value for key, value in self.settings.items() if not under(key, group)}
         return Condition(self.benchmark, self.backbone, label(settings), settings)
 
 

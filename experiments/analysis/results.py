@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from experiments.analysis.conditions import Condition
+from experiments.analysis.derived.learning import Curve, SnapshotScores
 from experiments.analysis.score_table import ScoreTable
 from experiments.analysis.scores import Score
 from experiments.analysis.videos import VideoIndex
-from experiments.runs.records import RECORDS, find_records, is_cut, stream_records
+from experiments.runs.records import RECORDS, SNAPSHOT, find_records, is_cut, stream_records
 from experiments.runs.run import UNREAD, Run, find_runs
 from experiments.runs.study import Study, read_study
 from octap.errors import require
@@ -24,19 +25,22 @@ class Results:
     runs: dict[Path, Run]
     videos: VideoIndex
     cut: list[Path]  # files outside any run that end within a record, and so may have lost a seed
+    curves: list[Curve]
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
         study, table, videos = read_study(folder), ScoreTable(), VideoIndex()
+        snapshots = SnapshotScores()
         for file in (files := find_records(folder)):
-            table.add(videos.watch(stream_records(file), file), file)
+            table.add(videos.watch(snapshots.divert(stream_records(file), file), file), file)
         require(
             (scores := table.scores()) or study,
             f"there are no episode records under {folder}; `octap eval` writes them",
         )
         runs = {place: Run.read(place) for place in find_runs(folder)}
         loose = (f for f in files if f.name == RECORDS and runs.keys().isdisjoint(f.parents))
-        return cls(folder, study, scores, runs, videos, list(filter(is_cut, loose)))
+        cut = [f for f in loose if is_cut(f) and not _is_of_a_snapshot(f.relative_to(folder))]
+        return cls(folder, study, scores, runs, videos, cut, snapshots.curves(scores))
 
     def name(self, run: Path) -> str:
         return (
@@ -81,6 +85,11 @@ class Results:
                     resolved[place] = place.resolve()
                 found[resolved[place]].append(score)
         return found
+
+
+def _is_of_a_snapshot(file: Path) -> bool:
+    """By its folder, since an empty file has no record to say so."""
+    return any(part.startswith(f"{SNAPSHOT}=") for part in file.parts)
 
 
 def trained(run: Run) -> Condition:

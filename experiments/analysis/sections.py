@@ -7,7 +7,15 @@ from typing import Any
 
 from envs.benchmark import STOCK_PLANNER, Provenance
 from envs.registry import BENCHMARKS
-from experiments.analysis.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
+from experiments.analysis.conditions import (
+    EPISODES,
+    IN_DISTRIBUTION,
+    PERCENT,
+    Condition,
+    split_order,
+    under,
+)
+from experiments.analysis.derived.learning import Curve
 from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS, Metric, metric
 from experiments.analysis.results import Results, trained
 from experiments.analysis.scores import Score
@@ -61,6 +69,7 @@ class Section:
     benchmark: str
     metric: Metric
     rows: list[Row] = field(default_factory=list)
+    curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by name and split
 
     @property
     def splits(self) -> list[str]:
@@ -95,7 +104,22 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
         row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
-    return Section(benchmark, kind, rows)
+    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves))
+
+
+def _curves(
+    rows: Sequence[Row], kind: Metric, curves: Sequence[Curve]
+) -> dict[str, dict[str, Curve]]:
+    """Snapshots are often scored on fewer episodes than their row, and their name then says so."""
+    named: dict[str, dict[str, Curve]] = {}
+    for curve in (each for each in curves if each.final.metric == kind):
+        own = curve.final.condition
+        alike = (row for row in rows if row.condition.less(EPISODES) == own.less(EPISODES))
+        if row := min(alike, key=lambda row: row.condition != own, default=None):
+            count = own.settings.get(EPISODES, "default")
+            name = row.name if row.condition == own else f"{row.name}, {EPISODES}={count}"
+            named.setdefault(name, {})[curve.final.split] = curve
+    return {name: named[name] for name in [*(row.name for row in rows), *named] if name in named}
 
 
 def _name(condition: Condition, plans: Sequence[Row], everyone: Sequence[Condition]) -> str:

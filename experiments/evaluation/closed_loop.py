@@ -9,7 +9,7 @@ from envs.readers.video import FAULTS, write_video
 from experiments.analysis.score_table import summarise
 from experiments.analysis.scores import as_row
 from experiments.config.commands import EvalCommand
-from experiments.config.sections import installation
+from experiments.config.sections import EvalConfig, installation
 from experiments.evaluation.episodes import plan_episodes, protocol
 from experiments.evaluation.folder import Evaluation, place
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
@@ -61,7 +61,8 @@ def closed_loop(
             # Episodes that failed before go last, so that they cannot hold up the others for good.
             failed = {place(record) for record in records}
             episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
-            new = _roll_out(command, benchmark, installed, episodes, common, records, own)
+            policy = Policy.load(evaluation.policy, command.device, config.precision)
+            new = _roll_out(policy, config, benchmark, installed, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in new if record.get("error")]
@@ -85,7 +86,8 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
 
 
 def _roll_out(
-    command: EvalCommand,
+    policy: Policy,
+    config: EvalConfig,
     benchmark: SimulatedBenchmark,
     installed: dict[str, str],
     episodes: list[Episode],
@@ -94,8 +96,7 @@ def _roll_out(
     folder: Path,
 ) -> list[Record]:
     """Adds each episode's record to the file as it ends."""
-    config, records = command.eval, []
-    policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
+    records = []
     recorded = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
     with (
         simulators(policy, benchmark, config, len(episodes)) as workers,

@@ -15,11 +15,11 @@ from experiments.evaluation.closed_loop import closed_loop
 from experiments.evaluation.folder import Evaluation
 from experiments.evaluation.held_out import held_out_error
 from experiments.runs.integrity import require_unchanged
-from experiments.runs.records import CHANGE_THE_TEST, FORMAT_VERSION, Record
-from experiments.runs.run import finished_runs
+from experiments.runs.records import CHANGE_THE_TEST, FINAL_UPDATE, FORMAT_VERSION, SNAPSHOT, Record
+from experiments.runs.run import digest_policy, finished_runs
 from experiments.runs.study import planned_for
 from experiments.runtime.distributed import Ranks
-from octap.console import Row, counted, print_table
+from octap.console import Row, counted, print_table, say
 from octap.errors import OctapError, explain, require, require_no_failures
 
 
@@ -81,9 +81,25 @@ def evaluate_run(
     command: EvalCommand, changes: dict[str, Any], ranks: Ranks
 ) -> tuple[list[Row], list[Record]]:
     """A row for each split, and the records of episodes that could not be rolled out."""
-    evaluation, policy = Evaluation(command, changes), Path(command.run, "policy")
+    final = Evaluation(command, changes)
+    require_unchanged(final.policy, final.run)
+    earlier = final.of_snapshots()
+    rows, errors = _evaluate_policy(command, final, ranks)
+    if command.eval.checkpoints:
+        rows = [{"checkpoint": "final"} | row for row in rows]
+    for evaluation in earlier:
+        if errors:  # the machine may be at fault
+            break
+        say(f"Scoring the policy of update {evaluation.update}.")
+        scores, errors = _evaluate_policy(command, evaluation, ranks)
+        rows += [{"checkpoint": str(evaluation.update)} | row for row in scores]
+    return rows, errors
+
+
+def _evaluate_policy(
+    command: EvalCommand, evaluation: Evaluation, ranks: Ranks
+) -> tuple[list[Row], list[Record]]:
     run, benchmark = evaluation.run, evaluation.benchmark
-    require_unchanged(policy, run)
     command = replace(command, eval=evaluation.config)
     dtype = hardware.pick_dtype(command.eval.precision, hardware.pick_device(command.device))
     identity = {
@@ -97,6 +113,9 @@ def evaluate_run(
         "weights": run.policy,
         "precision": [run.precision, hardware.precision_name(dtype)],
     }
+    if evaluation.update is not None:
+        identity |= {SNAPSHOT: evaluation.update, FINAL_UPDATE: run.settings["train.updates"]}
+        identity["weights"] = digest_policy(evaluation.policy)
     for key, usual in CHANGE_THE_TEST.items():  # the variant may name only a group's file
         if (value := getattr(command.eval, key)) != usual:
             identity[key] = value
@@ -109,4 +128,4 @@ def evaluate_run(
         share = (ranks.number + 1, ranks.count) if ranks.count > 1 else command.eval.share
         return closed_loop(command, benchmark, evaluation, identity, share)
     # This is quick enough for one rank.
-    return [held_out_error(command, run, identity, evaluation.folder)] if ranks.is_main else [], []
+    return [held_out_error(command, evaluation, identity)] if ranks.is_main else [], []

@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig, require_options
 from experiments.config.settings import label, result_settings, spell
+from experiments.evaluation.checkpoints import chosen_updates
 from experiments.evaluation.episodes import plan_tasks
-from experiments.runs.records import HELD_OUT, RECORDS, Record, read_records
-from experiments.runs.run import Run
+from experiments.runs.records import HELD_OUT, RECORDS, SNAPSHOT, Record, read_records
+from experiments.runs.run import Run, snapshots
 from experiments.runtime.files import exclusive, find_files, short_name
 from octap.errors import chosen, require
 
@@ -25,11 +27,19 @@ def place(record: Record) -> Place:
     return record["split"], record["task"], record["episode"]
 
 
+def shard_folders(folder: Path) -> list[Path]:
+    """Where an evaluation's own records may be. Those of its snapshots lie apart."""
+    found = (file.parent for file in find_files(folder, RECORDS))
+    return [each for each in found if not str(each.relative_to(folder)).startswith(f"{SNAPSHOT}=")]
+
+
 class Evaluation:
     """Each choice of settings has its own folder and variant, so that two never pool."""
 
     def __init__(self, command: EvalCommand, changes: dict[str, Any]) -> None:
-        self.run = Run.read(Path(command.run))
+        self.home, self.run = Path(command.run), Run.read(Path(command.run))
+        self.policy = self.home / "policy"
+        self.update: int | None = None  # of a kept policy; None for the final one
         self.benchmark = get_benchmark(self.run.section("benchmark"))
         self.config, changes = command.eval, result_settings(changes)
         require_options(self.benchmark, command.eval)
@@ -40,9 +50,20 @@ class Evaluation:
         if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
             changes["eval.planner"] = command.eval.planner
         name = label(changes := {key: value for key, value in changes.items() if value is not None})
-        self.folder = Path(command.run, "eval", short_name(name.replace("eval.", "") or "default"))
+        self.folder = self.home / "eval" / short_name(name.replace("eval.", "") or "default")
         self.variant = ",".join(filter(None, [self.run.variant, name]))
         self.settings = self.run.changes | {key: spell(value) for key, value in changes.items()}
+
+    def of_snapshots(self) -> list[Self]:
+        """The same evaluation, of each kept policy that `eval.checkpoints` names."""
+        kept, found = snapshots(self.home), []
+        final = self.run.settings["train.updates"]
+        for update in chosen_updates(self.config.checkpoints, kept, final):
+            found.append(each := copy(self))
+            each.update, each.policy = update, kept[update]
+            each.folder = self.folder / f"{SNAPSHOT}={update}"
+            each.config = replace(self.config, checkpoints=None, videos=0)
+        return found
 
     @contextmanager
     def claim(self, number: int, shards: int) -> Iterator[Path]:
@@ -57,7 +78,7 @@ class Evaluation:
 
     def records(self) -> list[Record]:
         """Those of every shard."""
-        files = find_files(self.folder, RECORDS)
+        files = (folder / RECORDS for folder in shard_folders(self.folder))
         return [
             record for file in files for record in read_records(file) if self.is_current(record)
         ]
@@ -68,6 +89,9 @@ class Evaluation:
         return bool(record.get("revision", 1) == revisions.get(record["split"], 1))
 
     def is_whole(self) -> bool:
+        return all(each._is_scored() for each in (self, *self.of_snapshots()))
+
+    def _is_scored(self) -> bool:
         if not isinstance(self.benchmark, SimulatedBenchmark):
             return (self.folder / HELD_OUT).exists()
         finished = {place(record): record for record in self.records() if not record.get("error")}

@@ -10,9 +10,9 @@ from envs.benchmark import episode_stream
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig
 from experiments.data.dataset import Dataset, Part, Samples
+from experiments.evaluation.folder import Evaluation
 from experiments.evaluation.rollouts import shown
 from experiments.runs.records import HELD_OUT, Record
-from experiments.runs.run import Run
 from experiments.runs.upgrade import with_names
 from experiments.runtime.files import exclusive
 from octap.console import progress, say
@@ -28,10 +28,10 @@ UNUSED = ("episodes", "splits", "tasks", "step_limit", "execute", "shard")
 
 
 def held_out_error(
-    command: EvalCommand, run: Run, identity: Record, folder: Path
+    command: EvalCommand, evaluation: Evaluation, identity: Record
 ) -> dict[str, Any]:
     """The policy predicts a chunk from the recorded observation at the start of each."""
-    config = command.eval
+    config, run, folder = command.eval, evaluation.run, evaluation.folder
     for key in UNUSED:
         require(getattr(config, key) is None, f"eval.{key} does nothing without a simulator")
     benchmark, root = run.section("benchmark"), Path(command.data.root or run.data_root or "")
@@ -45,7 +45,7 @@ def held_out_error(
         f"{root} is not the dataset that the run trained on, or its folders were renamed",
     )
     dataset.require_unseen()
-    policy = Policy.load(Path(command.run) / "policy", command.device, config.precision)
+    policy = Policy.load(evaluation.policy, command.device, config.precision)
     described = dataset.embodiment.describe()
     require(
         with_names(policy.embodiment.describe(), described) == described,

@@ -37,6 +37,8 @@ MARKS: Styles = {
     SECONDARY: DOT | {"color": GREY, "marker": "x", "lw": 0.6},
 }
 MEAN, ALONE, SEED, REPORTED = list(MARKS)[:4]
+ALONE_RUN = "one seed: this run only"
+SEED_LINE: dict[str, Any] = {"marker": ".", "ms": 3, "lw": 0.6, "alpha": 0.45, "color": GREY}
 
 
 class Forest:
@@ -210,6 +212,44 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
         axes.tick_params(labelbottom=True)
         axes.margins(x=0.5 / len(values) if numeric else 1 / len(values))
         axes.grid(axis="y", color="#e6e9ed")
+    for axes in list(panels.values())[:: _across(len(panels))]:
+        axes.set_ylabel(section.metric.measure)
+    _legend(figure, keys)
+    return figure
+
+
+@rc_context(STYLE)
+def plot_learning(section: Section) -> Figure:
+    """Each seed's line lies faint behind the mean, which ends in the score of the tables."""
+    curves = {
+        name: drawn
+        for name, own in section.curves.items()
+        if (drawn := {split: curve for split, curve in own.items() if curve.points})
+    }
+    splits = sorted({split for own in curves.values() for split in own}, key=split_order)
+    figure, panels = _panels(splits, 2.8 if len(splits) == 1 else 2)
+    keys: Styles = {}
+    for number, (name, own) in enumerate(curves.items()):
+        style = keys[name] = _style(number) | {"ms": 3.5, "lw": 1.5}
+        for split, curve in own.items():
+            axes, seeds = panels[split], curve.final.seeds
+            for seed in seeds if seeds[1:] else ():
+                line = [(u, s.by_seed[seed]) for u, s in curve.points.items() if seed in s.seeds]
+                axes.plot(*np.transpose(line), **SEED_LINE | {"color": style["color"]})
+            means = [(u, s.estimate) for u, s in curve.points.items() if curve.has_mean(u)]
+            hollow = {} if seeds[1:] else {"mfc": "white"}
+            points = [(update, estimate.value) for update, estimate in means if estimate]
+            axes.plot(*np.transpose(points), zorder=3, **style | hollow)
+    counts = {len(curve.final.seeds) for own in curves.values() for curve in own.values()}
+    keys |= {SEED: SEED_LINE} if max(counts) > 1 else {}
+    keys |= {ALONE_RUN: MARKS[ALONE] | {"color": GREY}} if 1 in counts else {}
+    for axes in panels.values():
+        axes.set(xlabel="update", xlim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+        axes.tick_params(labelbottom=True)
+        axes.grid(axis="y", color="#e6e9ed")
+        if section.metric.is_rate:
+            axes.set_ylim(-3, 103)
     for axes in list(panels.values())[:: _across(len(panels))]:
         axes.set_ylabel(section.metric.measure)
     _legend(figure, keys)

@@ -42,6 +42,8 @@ def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]
     for key, series in curves.sweeps(section).items():
         topic, detail = ("data_efficiency", "") if key == PERCENT else ("ablation", key)
         yield NamedFigure(topic, detail, charts.plot_sweep(section, key, series))
+    if any(curve.points for own in section.curves.values() for curve in own.values()):
+        yield NamedFigure("learning", "", charts.plot_learning(section))
     if section.metric.name in KNOWN and (losses := curves.losses(section, results)):
         yield NamedFigure("loss", "", charts.plot_losses(losses))
 

@@ -9,7 +9,7 @@ from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import SAME_WEIGHTS
 from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
-from experiments.analysis.sections import Row
+from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Estimate
 from experiments.runtime.files import safe_name
 
@@ -24,6 +24,8 @@ COLUMNS = {
     "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
     "failures": f"{SCORE},reason,percent,{MARKS}",
     "baselines": f"{SCORE},solver,success,{MARKS}",
+    "learning": f"{SCORE},update,final,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
+    "learning_seeds": f"{SCORE},update,final,seed,METRIC,{MARKS}",
     "reported": ",".join(paper.Reported._fields),
 }
 VERDICTS = {"significant": "real", "not significant": "within noise"}  # as the file spells them
@@ -76,8 +78,24 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
             "verdicts",
             [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike), *marks],
         )
+    yield from _learning(section)
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
+
+
+def _learning(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
+    for name, curves in section.curves.items():
+        for split, curve in curves.items():
+            own = curve.final.condition
+            runs = next(row.runs for row in section.rows if row.condition.trained == own.trained)
+            marks = _inert(name, _scope(split, Row(name, own, {split: curve.final}, runs)))
+            for update, score in curve.points.items():
+                names = _inert(own.benchmark, own.backbone, own.variant, split)
+                point = [*names, update, str(update == curve.updates).lower()]
+                mean = _numbers(score.estimate if curve.has_mean(update) else None)
+                yield "learning", [*point, len(score.seeds), score.episodes, *mean, *marks]
+                for seed, value in score.by_seed.items():
+                    yield "learning_seeds", [*point, seed, f"{value:.4f}", *marks]
 
 
 def _scope(split: str, *rows: Row) -> str:

@@ -14,6 +14,8 @@ from octap.formats import stream_lines
 FORMAT_VERSION = 1
 RECORDS = "episodes.jsonl"
 HELD_OUT = "held_out.json"
+# Only a kept policy's records have these keys: its update, and that of its run's final policy.
+SNAPSHOT, FINAL_UPDATE = "snapshot", "final_update"
 
 # Settings that make it another test, with their usual values. A record has those that differ.
 CHANGE_THE_TEST = {"control": "none", "step_limit": None, "planner": STOCK_PLANNER, "delay": 0}
@@ -77,6 +79,10 @@ def _problem(record: Any) -> str | None:
     for key in ("planned", "revision"):
         if not isinstance(record.get(key) or 0, int):
             return f"needs '{key}' to be a whole number"
+    if (update := record.get(SNAPSHOT)) is not None:
+        end = record.get(FINAL_UPDATE)
+        if not (isinstance(update, int) and isinstance(end, int) and 0 <= update < end):
+            return f"needs '{SNAPSHOT}' to be a whole number, below its '{FINAL_UPDATE}'"
     return None
 
 

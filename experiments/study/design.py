@@ -15,6 +15,7 @@ from experiments.config.arguments import FREE_FORM, MOST_RUNS, PATHS, split_argu
 from experiments.config.commands import StudyCommand
 from experiments.config.options import Job, Options
 from experiments.config.settings import result_settings
+from experiments.evaluation.checkpoints import chosen_updates
 from experiments.evaluation.episodes import plan_tasks
 from experiments.launch.launcher import Launcher, is_for_launcher
 from experiments.runtime.files import safe_name
@@ -160,6 +161,9 @@ class Design:
             train.config.train.parts(self.launcher.ranks)
             benchmark = get_benchmark(asdict(train.config.benchmark))
             evaluate = self._evaluation(benchmark, settings, collect)
+            every, final = train.config.train.keep_every, train.config.train.updates
+            kept = range(every, final, every) if every else ()
+            chosen_updates(evaluate.config.eval.checkpoints, kept, final)
         return StudyCondition(
             name, choices, home / ",".join(named), benchmark, collect, train, evaluate
         )

@@ -153,6 +153,8 @@ def test_the_command_line_overrides_the_file_and_paths_stay_as_typed(write):
         (BASE + "settings: {train.update: 1}", "did you mean 'train.updates'"),
         (BASE + "settings: {seed: 1}", "takes `seeds`"),
         (BASE + "settings: {train.lr: '1,2'}", "ablations"),
+        (BASE + "settings: {eval.checkpoints: all}", "train.keep_every"),
+        (BASE + "settings: {train.keep_every: 20, eval.checkpoints: [40, 50]}", "of update 50;"),
         (BASE + "ablations: [a, b]", "the same settings"),
         (BASE + "ablations: [a, b: {eval.execute: 4}]", "octap eval"),
         (BASE + "percents: [50]\nablations: [b: {data.percent: 4}]", "two of the study's lists"),

@@ -1,0 +1,1 @@
+"""What is made of the scores for the eye, and enters no test."""
