@@ -73,6 +73,9 @@ def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
 def _warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
+    if section.shorter:
+        names = listing((each.name for each in section.shorter), between="; ")
+        yield f"Left out, since the same runs were also scored on more episodes: {names}."
     for name, curves in section.curves.items():
         if updates := sorted({update for each in curves.values() for update in each.left_out}):
             yield (

@@ -1,5 +1,6 @@
 """Which gaps between conditions are significant."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -42,6 +43,26 @@ class Comparison:
 
 
 def choose_pairs(section: Section, study: Study | None, reference: str | None) -> list[Pair]:
+    """Evaluations that differ in length alone share episodes, so they are never rivals.
+
+    Two conditions meet once: where most of their seeds and splits can, and then on most episodes.
+    """
+
+    def support(pair: Pair) -> tuple[int, int]:
+        a, b = pair
+        met = [(a.scores[s], b.scores[s]) for s in a.scores if comparable(a, b, s)]
+        return sum(min(len(x.seeds), len(y.seeds)) for x, y in met), sum(x.planned for x, _ in met)
+
+    pairs = _candidates(section, study, reference)
+    if study:  # its rows are the ones that it planned
+        return pairs
+    meetings = defaultdict(list)
+    for pair in pairs:
+        meetings[frozenset(row.condition.at_any_length for row in pair)].append(pair)
+    return [max(each, key=support) for sides, each in meetings.items() if len(sides) == 2]
+
+
+def _candidates(section: Section, study: Study | None, reference: str | None) -> list[Pair]:
     rows = [row for row in section.rows if row.planned or not study]
     if reference is not None:
         references = [row for row in rows if row.condition.backbone == reference]

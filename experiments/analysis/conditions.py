@@ -45,11 +45,15 @@ class Condition:
     @property
     def trained(self) -> "Condition":
         """The same, less its evaluation's settings."""
-        return self.less("eval")
-
-    def less(self, group: str) -> "Condition":
-        settings = {key: value for key, value in self.settings.items() if not under(key, group)}
+        settings = {key: value for key, value in self.settings.items() if not under(key, "eval")}
         return Condition(self.benchmark, self.backbone, label(settings), settings)
+
+    @property
+    def at_any_length(self) -> "Condition":
+        """Equal for those whose variants differ in `eval.episodes` alone."""
+        parts = [part for part in self.variant.split(",") if not part.startswith(f"{EPISODES}=")]
+        settings = {key: value for key, value in self.settings.items() if key != EPISODES}
+        return Condition(self.benchmark, self.backbone, ",".join(parts), settings)
 
 
 def under(key: str, *groups: str) -> bool:

@@ -156,6 +156,7 @@ def _expected(
 def _scored(score: Score, tally: Tally, runs: dict[int, Outcomes], expected: Episodes) -> Score:
     seeds, wanted, kind = sorted(runs), Counter(task for task, _ in expected), score.metric
     score = replace(score, seeds=seeds, episodes=tally.episodes[kind.name], origin=tally.origin)
+    score = replace(score, planned=max(tally.planned, len(expected)))
     lacks = {seed: _lack(runs[seed], wanted, tally.planned) for seed in seeds}
     if any(lacks.values()):
         return replace(score, missing=[f"seed {s} {lack}" for s, lack in lacks.items() if lack])

@@ -16,6 +16,7 @@ from experiments.analysis.conditions import (
     under,
 )
 from experiments.analysis.derived.learning import Curve
+from experiments.analysis.derived.lengths import superseded
 from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS, Metric, metric
 from experiments.analysis.results import Results, trained
 from experiments.analysis.scores import Score
@@ -70,6 +71,7 @@ class Section:
     metric: Metric
     rows: list[Row] = field(default_factory=list)
     curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by name and split
+    shorter: list[Condition] = field(default_factory=list)  # left out for their longer evaluations
 
     @property
     def splits(self) -> list[str]:
@@ -97,6 +99,8 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
             found.setdefault(score.condition, {})[score.split] = score
     plans = results.study.conditions if results.study else []
     rows = [_planned_row(results, p, kind, found) for p in plans if p.benchmark == benchmark]
+    shorter = superseded(found, [row.condition for row in rows])
+    found = {condition: scores for condition, scores in found.items() if condition not in shorter}
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
@@ -104,7 +108,7 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
         row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
-    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves))
+    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves), shorter)
 
 
 def _curves(
@@ -114,7 +118,7 @@ def _curves(
     named: dict[str, dict[str, Curve]] = {}
     for curve in (each for each in curves if each.final.metric == kind):
         own = curve.final.condition
-        alike = (row for row in rows if row.condition.less(EPISODES) == own.less(EPISODES))
+        alike = (row for row in rows if row.condition.at_any_length == own.at_any_length)
         if row := min(alike, key=lambda row: row.condition != own, default=None):
             count = own.settings.get(EPISODES, "default")
             name = row.name if row.condition == own else f"{row.name}, {EPISODES}={count}"

@@ -1,23 +1,28 @@
 """Rolls out the episodes that an evaluation still lacks, and records each as it ends."""
 
+import shutil
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from envs.benchmark import Episode, SimulatedBenchmark
 from envs.readers.video import FAULTS, write_video
+from envs.workers import start_workers
 from experiments.analysis.score_table import summarise
 from experiments.analysis.scores import as_row
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig, installation
 from experiments.evaluation.episodes import plan_episodes, protocol
-from experiments.evaluation.folder import Evaluation, place
+from experiments.evaluation.folder import Evaluation, Place, place, scenes_file, stem
+from experiments.evaluation.reuse import Played, played_elsewhere
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
 from experiments.runs.records import CHANGE_THE_TEST, RECORDS, Record, read_records
-from octap.console import Row, progress, say
+from octap.console import Row, counted, progress, say
 from octap.errors import require
 from octap.formats import append_line, staged, write_lines
 from policy.policy import Policy
+from policy.storage import read_description
 
 HOPELESS = 5  # errors in a row, after which the machine is at fault
 
@@ -55,12 +60,15 @@ def closed_loop(
             kept = [r for r in stored if place(r) not in todo or not evaluation.is_current(r)]
             write_lines(own / RECORDS, kept)  # less errors, and a line that a kill cut off
             for split, listed in plan.items():
-                write_lines(
-                    own / "scenes" / f"{_stem(benchmark, split)}.jsonl", map(asdict, listed)
-                )
-            # Episodes that failed before go last, so that they cannot hold up the others for good.
-            failed = {place(record) for record in records}
-            episodes = [todo[key] for key in sorted(todo, key=failed.__contains__)]
+                write_lines(scenes_file(own, benchmark, split), map(asdict, listed))
+            found = played_elsewhere(evaluation, benchmark, plan, common)
+            if offered := [each for each in found if place(each.record) in todo]:
+                source = _source(benchmark, installed or _versions(benchmark, evaluation), records)
+                reused = _reuse(offered, source, common, own)
+                records, done = records + reused, done | set(map(place, reused))
+        # Episodes that failed before go last, so that they cannot hold up the others for good.
+        failed = {place(record) for record in records}
+        if episodes := [todo[k] for k in sorted(todo, key=failed.__contains__) if k not in done]:
             policy = Policy.load(evaluation.policy, command.device, config.precision)
             new = _roll_out(policy, config, benchmark, installed, episodes, common, records, own)
     say(f"The records are in {own / RECORDS if todo else folder}")
@@ -83,6 +91,36 @@ def _earlier_records(evaluation: Evaluation, common: dict[str, Record]) -> list[
             f"{folder} holds results with another {' and '.join(differing)}; move it away",
         )
     return records
+
+
+def _versions(benchmark: SimulatedBenchmark, evaluation: Evaluation) -> dict[str, str]:
+    """Only a running simulator can name its sources."""
+    if not benchmark.sources:
+        return {}
+    embodiment = read_description(evaluation.policy)[2].describe()
+    with start_workers(benchmark.simulator(embodiment, installation(evaluation.config)), 1) as one:
+        return one[0].versions or {}
+
+
+def _reuse(
+    offered: list[Played], source: str, common: dict[str, Record], folder: Path
+) -> list[Record]:
+    """Copies them in, so that an evaluation's folder is whole by itself."""
+    records: dict[Place, Record] = {}
+    for theirs, home in offered:
+        if place(theirs) in records or theirs["protocol"].partition(" ")[2] != source.strip():
+            continue
+        record = records[place(theirs)] = theirs | common[theirs["split"]] | {"video": None}
+        record["protocol"] += source
+        if video := theirs.get("video"):
+            name = f"videos/{Path(video).name}"
+            with suppress(OSError), staged(folder / name) as draft:
+                shutil.copyfile(home / name, draft)
+                record["video"] = name
+        append_line(folder / RECORDS, record)
+    if records:
+        say(f"Reusing {counted(len(records), 'episode')}, played with another eval.episodes.")
+    return list(records.values())
 
 
 def _roll_out(
@@ -156,7 +194,7 @@ def _save_video(rollout: Rollout, folder: Path, benchmark: SimulatedBenchmark) -
     if (frames := rollout.record_video()) is None:
         return None
     episode = rollout.episode
-    name = f"videos/{_stem(benchmark, episode.split)}-{episode.task}-{episode.index}.mp4"
+    name = f"videos/{stem(benchmark, episode.split)}-{episode.task}-{episode.index}.mp4"
     try:
         with staged(folder / name) as draft:
             write_video(draft, frames, benchmark.fps, lossless=False)
@@ -164,8 +202,3 @@ def _save_video(rollout: Rollout, folder: Path, benchmark: SimulatedBenchmark) -
         say(f"Could not save {name}: {error}")
         return None
     return name
-
-
-def _stem(benchmark: SimulatedBenchmark, split: str) -> str:
-    """A revised split's files leave those of its earlier revisions alone."""
-    return f"{split}_v{benchmark.revisions[split]}" if split in benchmark.revisions else split

@@ -33,6 +33,15 @@ def shard_folders(folder: Path) -> list[Path]:
     return [each for each in found if not str(each.relative_to(folder)).startswith(f"{SNAPSHOT}=")]
 
 
+def stem(benchmark: SimulatedBenchmark, split: str) -> str:
+    """A revised split's files leave those of its earlier revisions alone."""
+    return f"{split}_v{benchmark.revisions[split]}" if split in benchmark.revisions else split
+
+
+def scenes_file(folder: Path, benchmark: SimulatedBenchmark, split: str) -> Path:
+    return folder / "scenes" / f"{stem(benchmark, split)}.jsonl"
+
+
 class Evaluation:
     """Each choice of settings has its own folder and variant, so that two never pool."""
 
@@ -64,6 +73,12 @@ class Evaluation:
             each.folder = self.folder / f"{SNAPSHOT}={update}"
             each.config = replace(self.config, checkpoints=None, videos=0)
         return found
+
+    def others(self) -> list[Path]:
+        """The folders of this policy's evaluations with other settings."""
+        pattern = "*" if self.update is None else f"*/{self.folder.name}"
+        found = sorted((self.home / "eval").glob(pattern))
+        return [folder for folder in found if folder.is_dir() and folder != self.folder]
 
     @contextmanager
     def claim(self, number: int, shards: int) -> Iterator[Path]:

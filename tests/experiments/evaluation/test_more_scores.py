@@ -8,11 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from envs.tabletop.benchmark import Tabletop
 from experiments.config.options import Options
 from experiments.evaluation import closed_loop
 from experiments.evaluation.folder import Evaluation
 from experiments.report import page
-from octap.formats import read_lines
+from octap.formats import read_lines, write_lines
 
 ONE = ["eval.splits=in_distribution", "eval.tasks=lift", "eval.videos=0"]
 
@@ -91,3 +92,38 @@ def test_a_policy_that_was_not_kept_is_refused_before_any_work(run, played, refu
     shutil.rmtree(run / "snapshots")
     assert "train.keep_every" in refusal("eval", f"run={run}", "eval.checkpoints=all")
     assert not played
+
+
+def test_more_episodes_play_only_the_new_and_fewer_play_none(run, played, octap):
+    def play(count, *options):
+        played.clear()
+        octap("eval", f"run={run}", *ONE, f"eval.episodes={count}", *options)
+        return played
+
+    play(2, "eval.checkpoints=4")
+    shutil.rmtree(run / "eval" / "episodes=2,tasks=lift" / "scenes")  # its digest is proof enough
+    assert play(4, "eval.checkpoints=4") == [("policy", 2), ("policy", 3), ("4", 2), ("4", 3)]
+    assert play(3) == play(1) == []
+    assert len(read_lines(run / "eval" / "episodes=3,tasks=lift" / "episodes.jsonl")) == 3
+    assert sheet(run, "summary", "episodes", "success") == [("4", "25.00")]
+    assert sheet(run, "comparisons") == []
+    for option in ("eval.seed=1", "eval.control=blank_image", "eval.delay=1", "eval.rtc=true"):
+        assert len(play(2, *(["eval.delay=1"] * ("rtc" in option)), option)) == 2
+
+
+@pytest.mark.parametrize("change", ["weights", "precision", "version", "scene", "source"])
+def test_an_episode_that_may_be_another_is_played_again(change, run, played, octap, monkeypatch):
+    monkeypatch.setattr(Tabletop, "sources", ("code",))
+    monkeypatch.setattr(Tabletop, "identify", lambda *_: {"code": "a"})
+    octap("eval", f"run={run}", *ONE, "eval.episodes=2")
+    [file], draw = run.rglob("episodes.jsonl"), Tabletop.test_episode
+    if change == "version":
+        monkeypatch.setattr(Tabletop, "version", 99)
+    elif change == "scene":
+        monkeypatch.setattr(Tabletop, "test_episode", lambda *own: draw(*own[:-1], 7))
+    elif change == "source":
+        monkeypatch.setattr(Tabletop, "identify", lambda *_: {"code": "b"})
+    else:
+        write_lines(file, [record | {change: "other"} for record in read_lines(file)])
+    octap("eval", f"run={run}", *ONE, "eval.episodes=1")
+    assert len(played) == 3

@@ -63,3 +63,25 @@ def test_snapshots_change_no_table_and_their_mean_needs_every_seed(sheets, tmp_p
         ([50, 100], [100, 60]),
         ([50, 100], [95, 55]),
     ]
+
+
+def test_two_lengths_of_one_condition_are_never_rivals_and_two_conditions_meet_once(
+    sheets, tmp_path
+):
+    def found():
+        read = sheets()
+        return read("summary", "backbone", "episodes"), read("comparisons", "difference")
+
+    score(tmp_path, "x", [9, 9], 10, snapshot=50)
+    for backbone, wins in (("x", [8, 8]), ("y", [2, 2])):
+        score(tmp_path, backbone, wins, 10)
+    score(tmp_path, "x", [70, 70])
+    assert found() == ([("x", "200"), ("x", "20"), ("y", "20")], [("60.00",)])
+    score(tmp_path, "y", [30])  # one of its seeds
+    assert found()[1] == [("60.00",)]
+    score(tmp_path, "y", [30, 30])
+    assert found() == ([("x", "200"), ("y", "200")], [("40.00",)])
+    name = "x, eval.episodes=10"
+    assert sheets()("learning", "success", "name") == [("90.00", name), ("80.00", name)]
+    score(tmp_path, "z", [1, 1], 10)
+    assert found()[1] == [("40.00",), ("70.00",), ("10.00",)]
