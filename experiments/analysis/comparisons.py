@@ -67,7 +67,7 @@ def _candidates(section: Section, study: Study | None, reference: str | None) ->
     if reference is not None:
         references = [row for row in rows if row.condition.backbone == reference]
         if not references:  # it is one of a study's conditions, or of another benchmark
-            return [(a, b) for a in rows for b in rows if b.name == reference and a is not b]
+            return [(a, b) for a in rows for b in rows if b.key == reference and a is not b]
         return [
             (row, other)
             for row in rows
@@ -76,7 +76,7 @@ def _candidates(section: Section, study: Study | None, reference: str | None) ->
             and (len(references) == 1 or other.condition.variant == row.condition.variant)
         ]
     if study and study.pairs is not None:
-        named = {row.name: row for row in rows}
+        named = {row.key: row for row in rows}
         return [(named[a], named[b]) for a, b in dict.fromkeys(study.pairs) if a in named]
     return list(combinations(rows, 2))
 
@@ -130,7 +130,7 @@ def comparable(a: Row, b: Row, split: str) -> bool:
 def _secondary(a: Row, b: Row, split: str, study: Study | None) -> str:
     if not study or study.primary is None:
         return ""
-    splits = {own for *pair, own in study.primary if {*pair} == {a.name, b.name}}
+    splits = {own for *pair, own in study.primary if {*pair} == {a.key, b.key}}
     return "" if {EVERY, split} & splits else SECONDARY
 
 

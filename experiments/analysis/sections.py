@@ -36,6 +36,11 @@ class Row:
     begun: set[int] = field(default_factory=set)  # seeds that it should have
 
     @property
+    def key(self) -> str:
+        """What a study's pairs call it, however it is shown."""
+        return self.planned.name if self.planned else self.name
+
+    @property
     def settings(self) -> dict[str, str]:
         """Those that set it apart from the defaults, or from the study's other conditions."""
         varied = self.planned.settings if self.planned else {}
@@ -72,6 +77,11 @@ class Section:
     rows: list[Row] = field(default_factory=list)
     curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by name and split
     shorter: list[Condition] = field(default_factory=list)  # left out for their longer evaluations
+    names: dict[str, str] = field(default_factory=dict)  # a study's
+
+    def shown(self, name: str) -> str:
+        """Of the benchmark, a split or a task."""
+        return self.names.get(name, name)
 
     @property
     def splits(self) -> list[str]:
@@ -101,6 +111,9 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
     rows = [_planned_row(results, p, kind, found) for p in plans if p.benchmark == benchmark]
     shorter = superseded(found, [row.condition for row in rows])
     found = {condition: scores for condition, scores in found.items() if condition not in shorter}
+    shown = Counter(row.name for row in rows)
+    for row in rows:  # a condition that has left the study's file may have had the same name
+        row.name = row.name if shown[row.name] == 1 else row.key
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
@@ -108,7 +121,8 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
         row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
-    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves), shorter)
+    names = results.study.names if results.study else {}
+    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves), shorter, names)
 
 
 def _curves(
@@ -173,7 +187,7 @@ def _planned_row(
         if lacks:
             score = replace(score, sample=None, parts={}, missing=[*score.missing, *lacks])
         scores[split] = score
-    return Row(planned.name, condition, scores, runs, planned)
+    return Row(planned.shown or planned.name, condition, scores, runs, planned)
 
 
 def _evaluates(condition: Condition, planned: PlannedCondition, defaults: dict[str, Any]) -> bool:

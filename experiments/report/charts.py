@@ -1,6 +1,6 @@
 """The report's charts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, isfinite, nan
 from typing import Any
 
@@ -14,7 +14,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from experiments.analysis import paper
 from experiments.analysis.comparisons import SECONDARY, Comparison
 from experiments.analysis.conditions import PERCENT, split_order
+from experiments.analysis.derived.average import AVERAGE, averages
 from experiments.analysis.metrics import KNOWN
+from experiments.analysis.scores import Score
 from experiments.analysis.sections import Section
 from experiments.analysis.statistics import Estimate
 from experiments.report.curves import Series
@@ -37,6 +39,8 @@ MARKS: Styles = {
     SECONDARY: DOT | {"color": GREY, "marker": "x", "lw": 0.6},
 }
 MEAN, ALONE, SEED, REPORTED = list(MARKS)[:4]
+CHANCE = "chance"  # the solver that knows nothing
+CHANCE_LINE: dict[str, Any] = {"color": "black", "lw": 0.9, "ls": DASHES[0]}
 ALONE_RUN = "one seed: this run only"
 SEED_LINE: dict[str, Any] = {"marker": ".", "ms": 3, "lw": 0.6, "alpha": 0.45, "color": GREY}
 
@@ -44,10 +48,12 @@ SEED_LINE: dict[str, Any] = {"marker": ".", "ms": 3, "lw": 0.6, "alpha": 0.45, "
 class Forest:
     """A line for each name and a panel for each split, so that many names stay legible."""
 
-    def __init__(self, names: Sequence[str], splits: Sequence[str], measure: str) -> None:
+    def __init__(
+        self, section: Section, names: Sequence[str], splits: Sequence[str], measure: str
+    ) -> None:
         labels = list(map(wrap, names))
         lines = len(labels) * max(label.count("\n") * 0.7 + 1 for label in labels)
-        self.figure, self.panels = _panels(splits, 0.45 + 0.2 * lines)
+        self.figure, self.panels = _panels(section, splits, 0.45 + 0.2 * lines)
         self.figure.set_figheight(self.figure.get_figheight() + 0.3)
         self.used: set[str] = set()
         for axes in self.panels.values():
@@ -86,12 +92,17 @@ class Forest:
 
 @rc_context(STYLE)
 def plot_scores(section: Section) -> Figure:
-    forest = Forest([row.name for row in section.rows], section.splits, section.metric.measure)
+    means = averages(section)
+    splits = [*section.splits, *[AVERAGE] * bool(means)]
+    forest = Forest(section, [row.name for row in section.rows], splits, section.metric.measure)
     solvers: Styles = {}
     for line, row in enumerate(section.rows):
-        for split, score in row.scores.items():
+        if means and row not in means:
+            forest.say(AVERAGE, line, "lacks a split or seed")
+        for split, score in (row.scores | ({AVERAGE: means[row]} if row in means else {})).items():
             for name, value in score.baselines.items():
                 style = {"color": f"C{len(solvers) + 1}", "lw": 0.9, "ls": DASHES[len(solvers) % 3]}
+                style = CHANCE_LINE if name == CHANCE else style
                 ends = [line - 0.5, line + 0.5]
                 forest.panels[split].plot([value] * 2, ends, **solvers.setdefault(name, style))
             if score.estimate and (theirs := paper.counterpart(row, split)) is not None:
@@ -111,10 +122,10 @@ def plot_scores(section: Section) -> Figure:
 
 
 @rc_context(STYLE)
-def plot_gaps(comparisons: Sequence[Comparison]) -> Figure:
+def plot_gaps(section: Section, comparisons: Sequence[Comparison]) -> Figure:
     pairs = list(dict.fromkeys((each.a, each.b) for each in comparisons))
     splits = sorted({each.split for each in comparisons}, key=split_order)
-    forest = Forest([f"{a.name} − {b.name}" for a, b in pairs], splits, "gap (points)")
+    forest = Forest(section, [f"{a.name} − {b.name}" for a, b in pairs], splits, "gap (points)")
     for each in comparisons:
         line = pairs.index((each.a, each.b))
         if each.gap and isfinite(each.gap.low):
@@ -128,7 +139,7 @@ def plot_gaps(comparisons: Sequence[Comparison]) -> Figure:
 def plot_drops(section: Section) -> Figure:
     splits = section.dropped
     rows = [row for row in section.rows if any(map(row.drop, splits))]
-    forest = Forest([row.name for row in rows], splits, "drop (points)")
+    forest = Forest(section, [row.name for row in rows], splits, "drop (points)")
     for line, row in enumerate(rows):
         for split in splits:
             if drop := row.drop(split):
@@ -148,7 +159,8 @@ def plot_tasks(section: Section, tasks: Sequence[tuple[str, str]], numbered: boo
         ]
     )
     one_split = len({split for split, _ in tasks}) == 1
-    labels = [wrap(task if one_split else f"{split}: {task}", 90) for split, task in tasks]
+    shown = [(section.shown(split), section.shown(task)) for split, task in tasks]
+    labels = [wrap(task if one_split else f"{split}: {task}", 90) for split, task in shown]
     names = [wrap(row.name, 26) for row in rows]
     margin = 0.06 * max(len(line) for label in labels for line in label.splitlines())
     foot = 0.045 * max(len(line) for name in names for line in name.splitlines())
@@ -159,7 +171,7 @@ def plot_tasks(section: Section, tasks: Sequence[tuple[str, str]], numbered: boo
     axes.set_yticks(np.arange(len(tasks)) + 0.5, labels, size=7)
     axes.set_xticks(np.arange(len(rows)) + 0.5, names, size=7, rotation=45, ha="right")
     axes.tick_params(length=0)
-    axes.set(title=wrap(tasks[0][0]) if one_split else "", ylim=(len(tasks), 0), frame_on=False)
+    axes.set(title=wrap(shown[0][0]) if one_split else "", ylim=(len(tasks), 0), frame_on=False)
     for (y, x), value in np.ndenumerate(grid):
         if numbered or not isfinite(value):
             text = f"{value:.0f}" if isfinite(value) else "–"
@@ -185,7 +197,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
     # Only shares of the data are to scale: rates and counts are mostly swept in multiples.
     places = {v: float(v) if key == PERCENT and numeric else float(n) for n, v in enumerate(values)}
     step = np.diff(list(places.values())).min() * min(0.2 / len(series), 0.05)  # against overlap
-    figure, panels = _panels(splits, 2.8 if len(splits) == 1 else 2)
+    figure, panels = _panels(section, splits, 2.8 if len(splits) == 1 else 2)
     styles: Styles = {name: _style(number) | {"ms": 4} for number, name in enumerate(series)}
     styles = {
         name: style | {"ls": style["ls"] if numeric else ""} for name, style in styles.items()
@@ -206,6 +218,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
                 if isfinite(y) and len(row.scores[split].seeds) == 1:
                     axes.plot(x, y, mfc="white", **styles[name])
                     keys[ALONE] = MARKS[ALONE] | {"color": GREY}
+        keys |= _chance(axes, (row.scores[split] for row in rows if split in row.scores))
         slant: dict[str, Any] = {} if numeric else {"rotation": 25, "ha": "right"}
         axes.set_xticks(list(places.values()), [wrap(value, 20) for value in values], **slant)
         axes.set_xlabel("training data (%)" if key == PERCENT else wrap(key))
@@ -227,7 +240,7 @@ def plot_learning(section: Section) -> Figure:
         if (drawn := {split: curve for split, curve in own.items() if curve.points})
     }
     splits = sorted({split for own in curves.values() for split in own}, key=split_order)
-    figure, panels = _panels(splits, 2.8 if len(splits) == 1 else 2)
+    figure, panels = _panels(section, splits, 2.8 if len(splits) == 1 else 2)
     keys: Styles = {}
     for number, (name, own) in enumerate(curves.items()):
         style = keys[name] = _style(number) | {"ms": 3.5, "lw": 1.5}
@@ -243,7 +256,8 @@ def plot_learning(section: Section) -> Figure:
     counts = {len(curve.final.seeds) for own in curves.values() for curve in own.values()}
     keys |= {SEED: SEED_LINE} if max(counts) > 1 else {}
     keys |= {ALONE_RUN: MARKS[ALONE] | {"color": GREY}} if 1 in counts else {}
-    for axes in panels.values():
+    for split, axes in panels.items():
+        keys |= _chance(axes, (own[split].final for own in curves.values() if split in own))
         axes.set(xlabel="update", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         axes.tick_params(labelbottom=True)
@@ -278,11 +292,22 @@ def plot_losses(curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     return figure
 
 
+def _chance(axes: Axes, scores: Iterable[Score]) -> Styles:
+    """Draws it where the scores' episodes have one level of chance, and returns its key."""
+    levels = {round(each.baselines.get(CHANCE, -1), 1) for each in scores if each.sample}
+    if len(levels) != 1 or -1 in levels:
+        return {}
+    axes.axhline(levels.pop(), **CHANCE_LINE)
+    return {CHANCE: CHANCE_LINE}
+
+
 def _across(panels: int) -> int:
     return ceil(panels / ceil(panels / PANELS))
 
 
-def _panels(splits: Sequence[str], height: float) -> tuple[Figure, dict[str, Axes]]:
+def _panels(
+    section: Section, splits: Sequence[str], height: float
+) -> tuple[Figure, dict[str, Axes]]:
     across = _across(len(splits))
     down = ceil(len(splits) / across)
     figure = Figure(figsize=(WIDTH, min((height + 0.3) * down, 100)))
@@ -290,7 +315,7 @@ def _panels(splits: Sequence[str], height: float) -> tuple[Figure, dict[str, Axe
     for axes in grid[len(splits) :]:
         axes.remove()
     for split, axes in zip(splits, grid, strict=False):
-        axes.set_title(wrap(split, 72 // across))
+        axes.set_title(wrap(section.shown(split), 72 // across))
     return figure, dict(zip(splits, grid, strict=False))
 
 

@@ -33,7 +33,7 @@ def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]
     tested = {(each.a, each.b) for each in analysis.comparisons if not each.untested}
     if 0 < len(tested) <= PAIRS:
         shown = [each for each in analysis.comparisons if (each.a, each.b) in tested]
-        yield NamedFigure("gaps", "", charts.plot_gaps(shown))
+        yield NamedFigure("gaps", "", charts.plot_gaps(section, shown))
     if section.dropped:
         yield NamedFigure("drop", "", charts.plot_drops(section))
     if section.metric == SUCCESS:
@@ -77,8 +77,7 @@ def _typical_episodes(section: Section, results: Results) -> Iterator[NamedFigur
         if estimate := row.estimate(split):
             for clip in results.videos.clips(row.condition, split, estimate.value >= 50)[:1]:
                 with suppress(*FAULTS):  # a damaged video is no reason to withhold the scores
-                    recorded += (
-                        [(clip.record, frames)] if (frames := read_video(clip.video)) else []
-                    )
+                    record = clip.record | {"split": section.shown(split)}
+                    recorded += [(record, frames)] if (frames := read_video(clip.video)) else []
     if recorded:
         yield NamedFigure("episodes", "", plot_episodes(recorded))

@@ -49,7 +49,7 @@ def report(folder: Path, reference: str | None = None) -> Path:
     if reference is not None:
         reference = plain(reference)
         rows = [row for each in sections for row in each.rows if row.planned or not results.study]
-        names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.planned}
+        names = {row.condition.backbone for row in rows} | {row.key for row in rows if row.planned}
         require_known("reference", reference, sorted(names))
     analyses = [analyse(section, results, reference) for section in sections]
     with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:

@@ -8,6 +8,7 @@ from pathlib import Path
 from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import SAME_WEIGHTS
+from experiments.analysis.derived.average import averaged_splits, averages
 from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
 from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Estimate
@@ -24,6 +25,7 @@ COLUMNS = {
     "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
     "failures": f"{SCORE},reason,percent,{MARKS}",
     "baselines": f"{SCORE},solver,success,{MARKS}",
+    "average": f"benchmark,backbone,variant,splits,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
     "learning": f"{SCORE},update,final,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
     "learning_seeds": f"{SCORE},update,final,seed,METRIC,{MARKS}",
     "reported": ",".join(paper.Reported._fields),
@@ -78,6 +80,13 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
             "verdicts",
             [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike), *marks],
         )
+    splits = averaged_splits(section)
+    for row, score in averages(section).items():
+        own, numbers = row.condition, _numbers(score.estimate)
+        names = _inert(own.benchmark, own.backbone, own.variant, "+".join(splits))
+        said = dict.fromkeys(text for split in splits for text in _departures(split, row))
+        marks = _inert(row.name, "; ".join(said))
+        yield "average", [*names, len(score.seeds), score.episodes, *numbers, *marks]
     yield from _learning(section)
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
@@ -99,10 +108,13 @@ def _learning(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
 
 
 def _scope(split: str, *rows: Row) -> str:
+    return "; ".join(dict.fromkeys(_departures(split, *rows)))
+
+
+def _departures(split: str, *rows: Row) -> list[str]:
     scored = [row for row in rows if row.estimate(split)]
     said = [text for row in scored for text in scope.departures(row, split)]
-    said += [SAME_WEIGHTS for row in scored if row.scores[split].repeats_weights]
-    return "; ".join(dict.fromkeys(said))
+    return said + [SAME_WEIGHTS for row in scored if row.scores[split].repeats_weights]
 
 
 def _numbers(estimate: Estimate | None) -> list[str]:

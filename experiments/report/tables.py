@@ -8,6 +8,7 @@ from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import OTHER_EPISODES, Comparison
 from experiments.analysis.conditions import IN_DISTRIBUTION, split_order
+from experiments.analysis.derived.average import averaged_splits, averages
 from experiments.analysis.metrics import HELD_OUT_ERROR
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
@@ -59,13 +60,19 @@ def _numbers(estimate: Estimate, sign: str = "") -> tuple[str, str]:
 def _scores(section: Section) -> Table:
     metric = section.metric
     caption = (
-        f"{metric.title[:1].upper()}{metric.title[1:]} on {section.benchmark}"
+        f"{metric.title[:1].upper()}{metric.title[1:]} on {section.shown(section.benchmark)}"
         f"{' in percent' * (metric.unit == '%')}: {metric.explained}, with its 95% interval."
     )
     rows = [
         (row.name, [Cell(_seeds(row)), *(_score(row, split) for split in section.splits)])
         for row in section.rows
     ]
+    if means := averages(section):
+        for row, (_, own) in zip(section.rows, rows, strict=True):
+            own.append(_estimate(means[row]) if row in means else Cell("–"))
+        splits = averaged_splits(section)
+        over = "the splits" if splits == section.splits else ", ".join(map(section.shown, splits))
+        caption += f" The average weighs {over} equally, run by run, and enters no test."
     cells = [cell for _, each in rows for cell in each]
     if any(ALONE in cell.text for cell in cells):
         caption += (
@@ -73,17 +80,19 @@ def _scores(section: Section) -> Table:
         )
     if any(cell.note.startswith("reported") for cell in cells):
         caption += f" Reported: not measured here, but taken from {paper.CITATION}."
-    rows += (solvers := list(_solvers(section)))
+    rows += (solvers := list(_solvers(section, means)))
     if solvers:
         caption += " In brackets: a solver with perfect control that knows nothing, or only that."
-    return Table(_about(caption, section.rows), ["", "seeds", *section.splits], rows)
+    header = ["", "seeds", *map(section.shown, section.splits), *["average"] * bool(means)]
+    return Table(_about(caption, section.rows), header, rows)
 
 
-def _solvers(section: Section) -> Iterator[tuple[str, list[Cell]]]:
+def _solvers(section: Section, means: dict[Row, Score]) -> Iterator[tuple[str, list[Cell]]]:
     """Once for each set of scores, since rows may have been tested on other tasks."""
     sets: list[tuple[Row, list[dict[str, str]]]] = []
     for row in sorted(section.rows, key=lambda row: -len(row.scores)):
-        known = (row.scores[s].baselines if s in row.scores else {} for s in section.splits)
+        scores = [*map(row.scores.get, section.splits), *[means.get(row)] * bool(means)]
+        known = (score.baselines if score else {} for score in scores)
         own = [{name: f"{value:.1f}" for name, value in each.items()} for each in known]
         said = (all(not a or a == b for a, b in zip(own, other, strict=True)) for _, other in sets)
         sets += [(row, own)] if any(own) and not any(said) else []
@@ -110,6 +119,11 @@ def _score(row: Row, split: str) -> Cell:
     note = "" if theirs is None else f"reported {theirs:.2f}"
     if not score.estimate:
         return Cell("incomplete" if score.seeds else "missing", note=note, kind="absent")
+    return _estimate(score, note)
+
+
+def _estimate(score: Score, note: str = "") -> Cell:
+    assert score.estimate
     value, interval = _numbers(score.estimate)
     return Cell(value + _alone(score), interval, note)
 
@@ -137,8 +151,9 @@ def _gaps(analysis: Analysis) -> Table:
     ]
     section, tested = analysis.section, [each for each in analysis.comparisons if not each.untested]
     caption = (
-        f"Gaps in {section.metric.title} on {section.benchmark}, in points, by Welch's test on the "
-        "seeds' means, with floors under their variances. Each 95% interval is for its gap alone; "
+        f"Gaps in {section.metric.title} on {section.shown(section.benchmark)}, in points, by "
+        "Welch's test on the seeds' means, with floors under their variances. Each 95% interval "
+        "is for its gap alone; "
         "p is corrected by Holm's method across splits, and a gap is significant where p < 0.05."
     )
     if tested:
@@ -149,7 +164,7 @@ def _gaps(analysis: Analysis) -> Table:
         keys = dict.fromkeys(key for each in analysis.unlike.values() for key in each)
         caption += f" {UNLIKE} These runs differ in more than is compared: {', '.join(keys)}."
     compared = dict.fromkeys(row for pair in pairs for row in pair)
-    return Table(_about(caption, compared), ["", *splits], rows)
+    return Table(_about(caption, compared), ["", *map(section.shown, splits)], rows)
 
 
 def _gap(comparison: Comparison) -> Cell:
@@ -180,17 +195,17 @@ def _drops(section: Section) -> Table:
     shown = [row for row in section.rows if any(map(row.drop, splits))]
     rows = [(row.name, list(cells(row))) for row in shown]
     caption = (
-        f"Points of success lost from {IN_DISTRIBUTION} to each other split of "
-        f"{section.benchmark}, run by run, with 95% intervals."
+        f"Points of success lost from {section.shown(IN_DISTRIBUTION)} to each other split of "
+        f"{section.shown(section.benchmark)}, run by run, with 95% intervals."
     )
     if any(ALONE in cell.text for _, each in rows for cell in each):
         caption += f" {ALONE} One seed: this checkpoint only."
-    return Table(_about(caption, shown), ["", *splits], rows)
+    return Table(_about(caption, shown), ["", *map(section.shown, splits)], rows)
 
 
 def _failures(section: Section) -> Table:
     scores = {
-        f"{row.name}, {split}": row.scores[split].failures
+        f"{row.name}, {section.shown(split)}": row.scores[split].failures
         for row in section.rows
         for split in section.splits
         if split in row.scores and row.scores[split].failures

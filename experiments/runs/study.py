@@ -1,6 +1,6 @@
 """Reads `study.json`: what a study planned, against which the report holds what it finds."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import combinations
 from os.path import abspath
 from pathlib import Path
@@ -23,6 +23,7 @@ class PlannedCondition:
     splits: list[str] | None  # None for all of the benchmark's
     runs: list[str]  # folders, one for each seed
     evaluation: dict[str, Any]  # its `eval` settings that differ from the defaults
+    shown: str | None = None  # its name in the report, if that is another
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Study:
     conditions: list[PlannedCondition]
     pairs: list[tuple[str, str]] | None  # a condition and its reference; None for all pairs
     primary: list[tuple[str, str, str]] | None = None  # pairs on a split; None if all are
+    names: dict[str, str] = field(default_factory=dict)  # as the report shows splits and tasks
 
     def part(self, folder: str) -> "Study":
         """The conditions that lie in one of its folders, as seen from there."""
@@ -68,21 +70,25 @@ def read_study(folder: Path) -> Study | None:
     files = [file for file in find_files(folder, STUDY_FILE) if _is_ours(file)]
     varies, conditions, pairs = set(), [], []
     primary: list[tuple[str, str, str]] = []
+    names: dict[str, str] = {}
     for file in files:
         study, place = read_file(file), file.parent.relative_to(folder).as_posix()
         varies.update(study.varies)
+        names |= study.names
         pairs += [(f"{place}: {a}", f"{place}: {b}") for a, b in study.compared()]
         primary += [(f"{place}: {a}", f"{place}: {b}", s) for a, b, s in study.tested()]
         conditions += [
             replace(
-                each, name=f"{place}: {each.name}", runs=[f"{place}/{run}" for run in each.runs]
+                each,
+                name=f"{place}: {each.name}",
+                runs=[f"{place}/{run}" for run in each.runs],
+                shown=each.shown and f"{place}: {each.shown}",
             )
             for each in study.conditions
         ]
     chosen = None if all(split == EVERY for *_, split in primary) else primary
-    return (
-        Study(folder.resolve().name, sorted(varies), conditions, pairs, chosen) if files else None
-    )
+    whole = Study(folder.resolve().name, sorted(varies), conditions, pairs, chosen, names)
+    return whole if files else None
 
 
 def read_file(path: Path) -> Study:
@@ -96,6 +102,7 @@ def read_file(path: Path) -> Study:
                 None if each["splits"] is None else list(map(str, each["splits"])),
                 list(map(str, each["runs"])),
                 dict(each["evaluation"]),
+                str(each["shown"]) if each.get("shown") else None,
             )
             for each in stored["arms"]
         ]
@@ -109,7 +116,8 @@ def read_file(path: Path) -> Study:
             )
         primary = stored.get("primary") and [(a, b, split) for a, b, split in stored["primary"]]
         varies = list(map(str, stored["varies"]))
-        return Study(str(stored["name"]), varies, conditions, pairs, primary)
+        names = {name: str(text) for name, text in dict(stored.get("names", {})).items()}
+        return Study(str(stored["name"]), varies, conditions, pairs, primary, names)
 
 
 def write_study(path: Path, study: Study) -> None:

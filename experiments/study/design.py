@@ -38,6 +38,7 @@ class StudyCondition:
     collect: Job[Any] | None
     train: Job[Any]
     evaluate: Job[Any]
+    shown: str  # its name in the report
 
     @property
     def settings(self) -> Settings:
@@ -136,7 +137,8 @@ class Design:
     def _condition(self, choices: tuple[Choice, ...]) -> StudyCondition:
         place, backbone, percent, ablation = choices
         varying = [c.name for c, axis in zip(choices, self.axes, strict=True) if len(axis) > 1]
-        name = ", ".join([backbone.name, *(n for n in varying if n != backbone.name)])
+        parts = [backbone.name, *(n for n in varying if n != backbone.name)]
+        name, shown = ", ".join(parts), ", ".join(self.file.names.get(n, n) for n in parts)
         # What changes nothing is left out, so a list that is added later keeps the earlier runs.
         named = [safe_name(backbone.name)]
         named += [f"percent={percent.name[:-1]}"] * (percent.name not in ("", "100%"))
@@ -165,7 +167,7 @@ class Design:
             kept = range(every, final, every) if every else ()
             chosen_updates(evaluate.config.eval.checkpoints, kept, final)
         return StudyCondition(
-            name, choices, home / ",".join(named), benchmark, collect, train, evaluate
+            name, choices, home / ",".join(named), benchmark, collect, train, evaluate, shown
         )
 
     def _evaluation(
@@ -203,6 +205,13 @@ class Design:
                 split in getattr(condition.benchmark, "splits", ()) for condition in self.conditions
             )
             require(has, f"none of the study's benchmarks has the split {split}")
+        known = [choice.name for axis in self.axes for choice in axis if choice.name]
+        for benchmark in (condition.benchmark for condition in self.conditions):
+            known += [*getattr(benchmark, "splits", ["held_out"]), *getattr(benchmark, "tasks", ())]
+        for name, text in self.file.names.items():
+            require_known("name in `names`", name, dict.fromkeys(known))
+            is_free = text not in known or text in self.file.names
+            require(is_free, f"`names` would show both {name} and {text} as {text}")
         seen: dict[object, StudyCondition] = {}
         for condition in self.conditions:
             config = condition.train.config
@@ -216,6 +225,7 @@ class Design:
             for key, what in (
                 (same, "the same settings"),
                 (condition.folder, "one folder"),
+                (("shown", condition.shown), "one name in the report"),
                 (digest([*said, config.data.root]), "one name in their records; change one"),
             ):
                 twin = seen.setdefault(key, condition)

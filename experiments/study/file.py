@@ -13,7 +13,7 @@ from octap.errors import naming, require, require_known
 
 KEYS = (
     "backbones", "seeds", "benchmarks", "splits", "percents", "scale_updates", "ablations",
-    "reference", "primary", "settings",
+    "reference", "primary", "settings", "names",
 )  # fmt: skip
 
 type Settings = dict[str, str]
@@ -39,6 +39,7 @@ class StudyFile:
     primary: dict[str, list[str]]  # by split, the names whose gaps are tested there; none for all
     scale_updates: bool
     settings: Settings
+    names: dict[str, str]  # how the report shows a choice, a split or a task
 
 
 class _Loader(yaml.BaseLoader):  # type: ignore[misc]
@@ -88,7 +89,18 @@ def read_study(path: Path, overrides: dict[str, list[str]]) -> StudyFile:
             primary=_primary(content),
             scale_updates=scaled == "true",
             settings=_settings(content.get("settings") or {}),
+            names=_shown(content, unused=defined.keys() - {choice.name for choice in backbones}),
         )
+
+
+def _shown(content: dict[str, Any], unused: set[str]) -> dict[str, str]:
+    names = content.get("names") or {}
+    require(
+        isinstance(names, dict) and all(isinstance(n, str) and n.strip() for n in names.values()),
+        "'names' must map each name to the text that is shown for it",
+    )
+    _distinct([text.strip() for text in names.values()], "names")
+    return {name: text.strip() for name, text in names.items() if name not in unused}
 
 
 def _listed(content: dict[str, Any], key: str) -> list[Any]:

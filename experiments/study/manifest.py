@@ -40,13 +40,13 @@ def describe(design: Design) -> stored.Study:
             condition.evaluate.config.eval.splits,
             result_settings(condition.evaluate.changes),
         )
+        name, benchmark = condition.name, condition.benchmark.name
+        shown = None if condition.shown == name else condition.shown
         conditions.append(
-            stored.PlannedCondition(
-                condition.name, condition.benchmark.name, settings, splits, runs, evaluation
-            )
+            stored.PlannedCondition(name, benchmark, settings, splits, runs, evaluation, shown)
         )
     study = stored.Study(design.file.name, sorted(varies), conditions, design.pairs)
-    return replace(study, primary=design.primary(study.compared()))
+    return replace(study, primary=design.primary(study.compared()), names=design.file.names)
 
 
 def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Study:
@@ -80,7 +80,7 @@ def _with_earlier(new: stored.Study, old: stored.Study, out: Path) -> stored.Stu
         made = set(map(frozenset, pairs))
         pairs = pairs + [p for p in earlier if (seen or kept & {*p}) and frozenset(p) not in made]
     varies = sorted({*new.varies, *(old.varies if kept else ())})
-    study = stored.Study(new.name, varies, list(conditions.values()), pairs)
+    study = stored.Study(new.name, varies, list(conditions.values()), pairs, names=new.names)
     if new.primary is None and old.primary is None:
         return study
     tested = [(names[a], names[b], s) for a, b, s in old.tested() if a in names and b in names]

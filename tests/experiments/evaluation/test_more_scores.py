@@ -35,7 +35,7 @@ def played(monkeypatch):
     """Each episode played, with its policy's folder. Update 4 wins them all, and the final one."""
     log, wins = [], {"2": 0, "4": 99, "policy": 1}
 
-    def roll_out(policy, workers, episodes, config):
+    def roll_out(policy, workers, episodes, *_):
         for episode in episodes:
             log.append((policy, episode.index))
             status = {"success": episode.index < wins[policy], "steps": 1}
