@@ -123,8 +123,9 @@ def _about(row: Row) -> Iterator[str]:
 
 
 def _all_score(section: Section, split: str, rate: float) -> bool:
-    found = [each.value for row in section.rows if (each := row.estimate(split))]
-    return section.metric.is_rate and len(found) > 1 and set(found) == {rate}
+    found = {row: each.value for row in section.rows if (each := row.estimate(split))}
+    rivals = {row.condition.at_any_length for row in found}
+    return section.metric.is_rate and len(rivals) > 1 and {*found.values()} == {rate}
 
 
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:

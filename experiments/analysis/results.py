@@ -11,10 +11,12 @@ from experiments.analysis.derived.learning import Curve, SnapshotScores
 from experiments.analysis.score_table import ScoreTable
 from experiments.analysis.scores import Score
 from experiments.analysis.videos import VideoIndex
+from experiments.runs.probe import PROBE, Probe
 from experiments.runs.records import RECORDS, SNAPSHOT, find_records, is_cut, stream_records
 from experiments.runs.run import UNREAD, Run, find_runs
 from experiments.runs.study import Study, read_study
-from octap.errors import require
+from octap.console import say
+from octap.errors import OctapError, require
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Results:
     videos: VideoIndex
     cut: list[Path]  # files outside any run that end within a record, and so may have lost a seed
     curves: list[Curve]
+    probes: dict[Condition, dict[int, Probe]]  # by seed
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
@@ -40,7 +43,9 @@ class Results:
         runs = {place: Run.read(place) for place in find_runs(folder)}
         loose = (f for f in files if f.name == RECORDS and runs.keys().isdisjoint(f.parents))
         cut = [f for f in loose if is_cut(f) and not _is_of_a_snapshot(f.relative_to(folder))]
-        return cls(folder, study, scores, runs, videos, cut, snapshots.curves(scores))
+        return cls(
+            folder, study, scores, runs, videos, cut, snapshots.curves(scores), _probes(files)
+        )
 
     def name(self, run: Path) -> str:
         return (
@@ -85,6 +90,19 @@ class Results:
                     resolved[place] = place.resolve()
                 found[resolved[place]].append(score)
         return found
+
+
+def _probes(records: list[Path]) -> dict[Condition, dict[int, Probe]]:
+    """Each lies beside its evaluation's records, or above their shards."""
+    found: dict[Condition, dict[int, Probe]] = defaultdict(dict)
+    homes = (f.parents[1] if f.parent.match("shard-*") else f.parent for f in records)
+    for file in filter(Path.is_file, dict.fromkeys(home / PROBE for home in homes)):
+        try:
+            probe = Probe.read(file)
+            found[Condition.of(probe.about)][probe.about["seed"]] = probe
+        except OctapError as error:  # no reason to withhold the scores
+            say(f"Leaving out a figure: {error}")
+    return found
 
 
 def _is_of_a_snapshot(file: Path) -> bool:

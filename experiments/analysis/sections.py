@@ -22,6 +22,7 @@ from experiments.analysis.results import Results, trained
 from experiments.analysis.scores import Score
 from experiments.analysis.statistics import Estimate, paired
 from experiments.config.settings import label, spell
+from experiments.runs.probe import Probe
 from experiments.runs.run import Run
 from experiments.runs.study import PlannedCondition
 
@@ -34,6 +35,7 @@ class Row:
     runs: list[Run]
     planned: PlannedCondition | None = None
     begun: set[int] = field(default_factory=set)  # seeds that it should have
+    probes: list[Probe] = field(default_factory=list)  # of the weights that were scored, by seed
 
     @property
     def key(self) -> str:
@@ -121,8 +123,20 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
         row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
+    _give_probes(rows, results)
     names = results.study.names if results.study else {}
     return Section(benchmark, kind, rows, _curves(rows, kind, results.curves), shorter, names)
+
+
+def _give_probes(rows: Sequence[Row], results: Results) -> None:
+    """Evaluations of one policy may share a probe, which goes to the first of them."""
+    given = set()
+    for row in rows:
+        scored = {pair for score in row.scores.values() for pair in score.origin.weights.items()}
+        for seed, probe in sorted(results.probes.get(row.condition, {}).items()):
+            if (seed, probe.about["weights"]) in scored and probe.about["of"] not in given:
+                given.add(probe.about["of"])
+                row.probes.append(probe)
 
 
 def _curves(
@@ -136,7 +150,9 @@ def _curves(
         if row := min(alike, key=lambda row: row.condition != own, default=None):
             count = own.settings.get(EPISODES, "default")
             name = row.name if row.condition == own else f"{row.name}, {EPISODES}={count}"
-            named.setdefault(name, {})[curve.final.split] = curve
+            counts = [len(score.seeds) for score in row.scores.values()]
+            due = max([len(row.planned.runs) if row.planned else 0, *counts])
+            named.setdefault(name, {})[curve.final.split] = replace(curve, due=due)
     return {name: named[name] for name in [*(row.name for row in rows), *named] if name in named}
 
 

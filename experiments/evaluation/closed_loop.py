@@ -2,21 +2,26 @@
 
 import shutil
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import cache, partial
+from itertools import batched
 from pathlib import Path
 
 from envs.benchmark import Episode, SimulatedBenchmark
 from envs.readers.video import FAULTS, write_video
-from envs.workers import start_workers
+from envs.workers import Worker, start_workers
 from experiments.analysis.score_table import summarise
 from experiments.analysis.scores import as_row
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig, installation
 from experiments.evaluation.episodes import plan_episodes, protocol
 from experiments.evaluation.folder import Evaluation, Place, place, scenes_file, stem
+from experiments.evaluation.probing import OBSERVATIONS, keep_probe, probe_taps
 from experiments.evaluation.reuse import Played, played_elsewhere
 from experiments.evaluation.rollouts import Rollout, roll_out, simulators
+from experiments.runs.probe import Probe
 from experiments.runs.records import CHANGE_THE_TEST, RECORDS, Record, read_records
 from octap.console import Row, counted, progress, say
 from octap.errors import require
@@ -68,9 +73,27 @@ def closed_loop(
                 records, done = records + reused, done | set(map(place, reused))
         # Episodes that failed before go last, so that they cannot hold up the others for good.
         failed = {place(record) for record in records}
-        if episodes := [todo[k] for k in sorted(todo, key=failed.__contains__) if k not in done]:
-            policy = Policy.load(evaluation.policy, command.device, config.precision)
-            new = _roll_out(policy, config, benchmark, installed, episodes, common, records, own)
+        episodes = [todo[key] for key in sorted(todo, key=failed.__contains__) if key not in done]
+        with ExitStack() as stack:
+
+            @cache
+            def start() -> tuple[Policy, list[Worker]]:
+                """Only once something needs them."""
+                policy = Policy.load(evaluation.policy, command.device, config.precision)
+                workers = simulators(policy, benchmark, config, len(episodes) or 1)
+                return policy, stack.enter_context(workers)
+
+            if episodes:
+                new = _roll_out(
+                    *start(), config, benchmark, installed, episodes, common, records, own
+                )
+            # The first split in the folder, so that one which is added later changes no figure.
+            present = {*plan, *(record["split"] for record in records)}
+            split = next((each for each in benchmark.splits if each in present), "")
+            if number == 1 and split in plan and not any("error" in record for record in new):
+                first = sorted(plan[split], key=lambda episode: episode.index)[:OBSERVATIONS]
+                probe = partial(_probe, start, first, config.control)
+                keep_probe(evaluation, common[split], list(map(asdict, first)), probe)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
     return list(map(as_row, scores)), [record for record in new if record.get("error")]
@@ -125,6 +148,7 @@ def _reuse(
 
 def _roll_out(
     policy: Policy,
+    workers: list[Worker],
     config: EvalConfig,
     benchmark: SimulatedBenchmark,
     installed: dict[str, str],
@@ -136,10 +160,7 @@ def _roll_out(
     """Adds each episode's record to the file as it ends."""
     records = []
     recorded = Counter((r["split"], r["task"], r["success"]) for r in earlier if r.get("video"))
-    with (
-        simulators(policy, benchmark, config, len(episodes)) as workers,
-        progress("Evaluating", len(episodes)) as bar,
-    ):
+    with progress("Evaluating", len(episodes)) as bar:
         simulator = (workers[0].versions or {}) | installed
         source = _source(benchmark, simulator, earlier)
         for rollout in roll_out(policy, workers, episodes, config):
@@ -174,6 +195,20 @@ def _roll_out(
             if sum("error" in record for record in records[-HOPELESS:]) == HOPELESS:
                 break
     return records
+
+
+def _probe(
+    start: Callable[[], tuple[Policy, list[Worker]]], episodes: list[Episode], control: str
+) -> Probe:
+    """On each episode's first observation, which is the same for every policy."""
+    (policy, workers), observations = start(), []
+    for some in batched(episodes, len(workers)):
+        for rollout in [
+            Rollout(e, worker, control) for e, worker in zip(some, workers, strict=False)
+        ]:
+            rollout.hear()
+            observations.append(rollout.observation())
+    return probe_taps(policy, observations)
 
 
 def _source(benchmark: SimulatedBenchmark, versions: dict[str, str], earlier: list[Record]) -> str:

@@ -1,5 +1,6 @@
 """Where there is no simulator: how far a policy's actions are from those of held-out episodes."""
 
+from collections.abc import Sequence
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig
 from experiments.data.dataset import Dataset, Part, Samples
 from experiments.evaluation.folder import Evaluation
+from experiments.evaluation.probing import OBSERVATIONS, keep_probe, probe_taps
 from experiments.evaluation.rollouts import shown
 from experiments.runs.records import HELD_OUT, Record
 from experiments.runs.upgrade import with_names
@@ -18,7 +20,7 @@ from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import require
 from octap.formats import append_line, digest, read_lines, write_json, write_lines
-from policy.policy import Policy
+from policy.policy import Observation, Policy
 from policy.scaling import SMALLEST_RANGE
 
 BATCH = 16
@@ -80,6 +82,13 @@ def held_out_error(
     details = {"mean_absolute_error": each, "held_out": held_out}
     write_json(folder / HELD_OUT, identity | row | details)
     (folder / PROGRESS).unlink(missing_ok=True)
+    first = episodes[:OBSERVATIONS]
+    keep_probe(
+        evaluation,
+        identity | {"split": "held_out"},
+        [(part.name, episode) for part, episode in first],
+        lambda: probe_taps(policy, [_observations(*each, [0], config)[0] for each in first]),
+    )
     say(f"Each dimension's error is in {folder / HELD_OUT}")
     return row
 
@@ -105,18 +114,27 @@ def _still(part: Part, episode: int, horizon: int) -> np.ndarray:
     return np.asarray(state[np.arange(len(state)) // horizon * horizon] - actions, np.float64)
 
 
+def _observations(
+    part: Part, episode: int, frames: Sequence[int], config: EvalConfig
+) -> list[Observation]:
+    source = part.source.demonstrations
+    state, _, instructions = source.trajectory(episode)
+    return [
+        {
+            "images": shown(source.images(episode, frame), config.control),
+            "state": state[frame],
+            "instruction": instructions[frame][0],
+        }
+        for frame in frames
+    ]
+
+
 def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.ndarray:
     """Predicted less recorded actions, for every step of the episode."""
-    source = part.source.demonstrations
-    state, actions, instructions = source.trajectory(episode)
+    actions = part.source.demonstrations.trajectory(episode)[1]
     chunks = []
     for frames in batched(range(0, len(actions), policy.head.config.horizon), BATCH):
-        observations = []
-        for frame in frames:
-            images = shown(source.images(episode, frame), config.control)
-            observations.append(
-                {"images": images, "state": state[frame], "instruction": instructions[frame][0]}
-            )
+        observations = _observations(part, episode, frames, config)
         rngs = [episode_stream(f"{part.name}/{episode}", frame, config.seed) for frame in frames]
         chunks += list(policy.sample_chunks(observations, rngs))
     return np.asarray(np.concatenate(chunks)[: len(actions)] - actions, np.float64)

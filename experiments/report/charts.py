@@ -83,7 +83,7 @@ class Forest:
     def finish(self, zero: bool = False, solvers: Styles | None = None) -> Figure:
         for axes in self.panels.values() if zero else ():
             axes.axvline(0, color="black", lw=0.6)
-        _legend(
+        legend(
             self.figure,
             {mark: MARKS[mark] for mark in MARKS if mark in self.used} | (solvers or {}),
         )
@@ -198,7 +198,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
     places = {v: float(v) if key == PERCENT and numeric else float(n) for n, v in enumerate(values)}
     step = np.diff(list(places.values())).min() * min(0.2 / len(series), 0.05)  # against overlap
     figure, panels = _panels(section, splits, 2.8 if len(splits) == 1 else 2)
-    styles: Styles = {name: _style(number) | {"ms": 4} for number, name in enumerate(series)}
+    styles: Styles = {name: line_style(number) | {"ms": 4} for number, name in enumerate(series)}
     styles = {
         name: style | {"ls": style["ls"] if numeric else ""} for name, style in styles.items()
     }
@@ -227,7 +227,7 @@ def plot_sweep(section: Section, key: str, series: Series) -> Figure:
         axes.grid(axis="y", color="#e6e9ed")
     for axes in list(panels.values())[:: _across(len(panels))]:
         axes.set_ylabel(section.metric.measure)
-    _legend(figure, keys)
+    legend(figure, keys)
     return figure
 
 
@@ -243,17 +243,17 @@ def plot_learning(section: Section) -> Figure:
     figure, panels = _panels(section, splits, 2.8 if len(splits) == 1 else 2)
     keys: Styles = {}
     for number, (name, own) in enumerate(curves.items()):
-        style = keys[name] = _style(number) | {"ms": 3.5, "lw": 1.5}
+        style = keys[name] = line_style(number) | {"ms": 3.5, "lw": 1.5}
         for split, curve in own.items():
             axes, seeds = panels[split], curve.final.seeds
-            for seed in seeds if seeds[1:] else ():
+            for seed in seeds if max(len(seeds), curve.due) > 1 else ():
                 line = [(u, s.by_seed[seed]) for u, s in curve.points.items() if seed in s.seeds]
                 axes.plot(*np.transpose(line), **SEED_LINE | {"color": style["color"]})
             means = [(u, s.estimate) for u, s in curve.points.items() if curve.has_mean(u)]
             hollow = {} if seeds[1:] else {"mfc": "white"}
             points = [(update, estimate.value) for update, estimate in means if estimate]
             axes.plot(*np.transpose(points), zorder=3, **style | hollow)
-    counts = {len(curve.final.seeds) for own in curves.values() for curve in own.values()}
+    counts = {max(len(c.final.seeds), c.due) for own in curves.values() for c in own.values()}
     keys |= {SEED: SEED_LINE} if max(counts) > 1 else {}
     keys |= {ALONE_RUN: MARKS[ALONE] | {"color": GREY}} if 1 in counts else {}
     for split, axes in panels.items():
@@ -266,7 +266,7 @@ def plot_learning(section: Section) -> Figure:
             axes.set_ylim(-3, 103)
     for axes in list(panels.values())[:: _across(len(panels))]:
         axes.set_ylabel(section.metric.measure)
-    _legend(figure, keys)
+    legend(figure, keys)
     return figure
 
 
@@ -276,7 +276,7 @@ def plot_losses(curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     figure = Figure(figsize=(WIDTH, 3))
     axes = figure.subplots()
     styles: Styles = {
-        name: _style(number) | {"marker": "", "lw": 0.9} for number, name in enumerate(curves)
+        name: line_style(number) | {"marker": "", "lw": 0.9} for number, name in enumerate(curves)
     }
     for name, runs in curves.items():
         for points in runs:
@@ -288,7 +288,7 @@ def plot_losses(curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-    _legend(figure, styles)
+    legend(figure, styles)
     return figure
 
 
@@ -319,13 +319,13 @@ def _panels(
     return figure, dict(zip(splits, grid, strict=False))
 
 
-def _style(number: int) -> dict[str, Any]:
+def line_style(number: int) -> dict[str, Any]:
     """Markers tell lines apart in grey too, and dashes do once the colours run out."""
     dashes = ("-", "--", ":", "-.")[number // 10 % 4]
     return {"color": f"C{number % 10}", "marker": "os^vP*Xph"[number % 9], "ls": dashes, "lw": 1.2}
 
 
-def _legend(figure: Figure, styles: Styles) -> None:
+def legend(figure: Figure, styles: Styles) -> None:
     labels = [wrap(name, 100) for name in styles]
     if labels:
         across = max(1, min(4, 110 // (max(map(len, labels)) + 8)))

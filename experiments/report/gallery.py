@@ -12,11 +12,12 @@ from experiments.analysis.conditions import PERCENT
 from experiments.analysis.metrics import KNOWN, SUCCESS
 from experiments.analysis.results import Results
 from experiments.analysis.sections import Section
-from experiments.report import charts, curves
+from experiments.report import charts, curves, taps
 from experiments.report.figures import plot_episodes
 
 PAIRS = 40  # more are left to the table
 TASKS = 30  # more get a heat map for each split
+MAPS = 8  # conditions whose attention is drawn
 CELLS = 1000  # more have no numbers written in them
 
 
@@ -24,6 +25,7 @@ class NamedFigure(NamedTuple):
     topic: str  # where it goes on the page, and how its file's name starts
     detail: str  # tells it from the others on its topic
     figure: Figure
+    method: str = ""  # printed on it
 
 
 def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]:
@@ -46,6 +48,22 @@ def named_figures(analysis: Analysis, results: Results) -> Iterator[NamedFigure]
         yield NamedFigure("learning", "", charts.plot_learning(section))
     if section.metric.name in KNOWN and (losses := curves.losses(section, results)):
         yield NamedFigure("loss", "", charts.plot_losses(losses))
+    if section.metric.name in KNOWN:
+        yield from _taps(section)
+
+
+def _taps(section: Section) -> Iterator[NamedFigure]:
+    relied = {
+        row.name: own
+        for row in section.rows
+        if (own := [probe for probe in row.probes if probe.reliance is not None])
+    }
+    if relied:
+        yield NamedFigure("reliance", "", taps.plot_reliance(section, relied), taps.RELIANCE)
+    mapped = [(r.name, p) for r in section.rows for p in r.probes[:1] if p.attention is not None]
+    for name, probe in mapped[:MAPS]:
+        figure = taps.plot_attention(section, name, probe)
+        yield NamedFigure("attention", name, figure, taps.ATTENTION)
 
 
 def _heat_maps(section: Section) -> Iterator[NamedFigure]:

@@ -78,9 +78,9 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
         stem = _free_stem(draft, "tex", topic, *named)
         (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
     caveat = scope.caveat(section.rows)
-    for topic, detail, figure in named_figures(analysis, results):
+    for topic, detail, figure, method in named_figures(analysis, results):
         drawn[topic].append(stem := _free_stem(draft, "png", topic, *named, detail))
-        figures.save(figure, draft, stem, caveat)
+        figures.save(figure, draft, stem, f"{method} {caveat}".strip())
     clips = {
         row: [
             clip

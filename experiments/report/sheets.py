@@ -26,6 +26,7 @@ COLUMNS = {
     "failures": f"{SCORE},reason,percent,{MARKS}",
     "baselines": f"{SCORE},solver,success,{MARKS}",
     "average": f"benchmark,backbone,variant,splits,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
+    "taps": f"{SCORE},seed,observations,tap,reliance,attention_on_image,{MARKS}",
     "learning": f"{SCORE},update,final,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
     "learning_seeds": f"{SCORE},update,final,seed,METRIC,{MARKS}",
     "reported": ",".join(paper.Reported._fields),
@@ -88,6 +89,7 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
         marks = _inert(row.name, "; ".join(said))
         yield "average", [*names, len(score.seeds), score.episodes, *numbers, *marks]
     yield from _learning(section)
+    yield from _taps(section)
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 
@@ -105,6 +107,24 @@ def _learning(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
                 yield "learning", [*point, len(score.seeds), score.episodes, *mean, *marks]
                 for seed, value in score.by_seed.items():
                     yield "learning_seeds", [*point, seed, f"{value:.4f}", *marks]
+
+
+def _taps(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
+    for row, probe in ((each, own) for each in section.rows for own in each.probes):
+        own, split = row.condition, probe.about["split"]
+        names = _inert(own.benchmark, own.backbone, own.variant, split)
+        marks, reliance, maps = (
+            _inert(row.name, _scope(split, row)),
+            probe.reliance,
+            probe.attention,
+        )
+        for tap in range(len(probe.about["blocks"])):
+            relied = "" if reliance is None else f"{reliance[tap]:.2f}"
+            seen = "" if maps is None else f"{100 * maps[:, tap].sum() / len(maps):.2f}"
+            yield (
+                "taps",
+                [*names, probe.about["seed"], len(probe.changes), tap + 1, relied, seen, *marks],
+            )
 
 
 def _scope(split: str, *rows: Row) -> str:

@@ -19,10 +19,11 @@ class Curve:
     updates: int  # of the final policy
     points: dict[int, Score] = field(default_factory=dict)  # by update, in order, with the final
     left_out: list[int] = field(default_factory=list)  # incomplete, or unlike the final
+    due: int = 0  # seeds that its condition should have
 
     def has_mean(self, update: int) -> bool:
-        """A mean over other seeds than its neighbours' would bend the curve."""
-        return self.points[update].seeds == self.final.seeds
+        """A mean over other seeds than the rest would bend the curve, or differ from the table."""
+        return len(self.points[update].seeds) >= max(len(self.final.seeds), self.due)
 
 
 class SnapshotScores:
