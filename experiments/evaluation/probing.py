@@ -114,7 +114,9 @@ def _attention(query: Tensor, key: Tensor, keep: Tensor, heads: int) -> Tensor:
     q, k = (
         rearrange(x.float(), "tap n (head d) -> tap head n d", head=heads) for x in (query, key)
     )
-    logits = einsum(q, k, "tap head q d, tap head k d -> tap head q k") * q.shape[-1] ** -0.5
+    logits: Tensor = (
+        einsum(q, k, "tap head q d, tap head k d -> tap head q k") * q.shape[-1] ** -0.5
+    )
     return logits.masked_fill(~keep[:, None, None], -torch.inf).softmax(-1).mean(dim=(1, 2))
 
 

@@ -250,7 +250,7 @@ def plot_learning(section: Section) -> Figure:
                 line = [(u, s.by_seed[seed]) for u, s in curve.points.items() if seed in s.seeds]
                 axes.plot(*np.transpose(line), **SEED_LINE | {"color": style["color"]})
             means = [(u, s.estimate) for u, s in curve.points.items() if curve.has_mean(u)]
-            hollow = {} if seeds[1:] else {"mfc": "white"}
+            hollow: dict[str, Any] = {} if seeds[1:] else {"mfc": "white"}
             points = [(update, estimate.value) for update, estimate in means if estimate]
             axes.plot(*np.transpose(points), zorder=3, **style | hollow)
     counts = {max(len(c.final.seeds), c.due) for own in curves.values() for c in own.values()}

@@ -18,7 +18,12 @@ HELD_OUT = "held_out.json"
 SNAPSHOT, FINAL_UPDATE = "snapshot", "final_update"
 
 # Settings that make it another test, with their usual values. A record has those that differ.
-CHANGE_THE_TEST = {"control": "none", "step_limit": None, "planner": STOCK_PLANNER, "delay": 0}
+CHANGE_THE_TEST: dict[str, Any] = {
+    "control": "none",
+    "step_limit": None,
+    "planner": STOCK_PLANNER,
+    "delay": 0,
+}
 # In a variant, they mark a planner other than the benchmark's: in the demonstrations, and the test.
 PLANNERS = ("data.planner", "eval.planner")
 
