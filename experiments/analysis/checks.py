@@ -73,6 +73,15 @@ def differences(pairs: Sequence[Pair], study: Study | None) -> Differences:
 def _warnings(section: Section, unlike: Differences) -> Iterator[str]:
     for row in section.rows:
         yield from _about(row)
+    if section.shorter:
+        names = listing((each.name for each in section.shorter), between="; ")
+        yield f"Left out, since the same runs were also scored on more episodes: {names}."
+    for name, curves in section.curves.items():
+        if updates := sorted({update for each in curves.values() for update in each.left_out}):
+            yield (
+                f"The learning curve of {name} leaves out some splits of update "
+                f"{listing(updates)}, which are incomplete or unlike the final policy's."
+            )
     for rate in (0, 100):
         if flat := [split for split in section.splits if _all_score(section, split, rate)]:
             yield f"On {', '.join(flat)}, every run scored {rate}%, which tells none of them apart."
@@ -114,8 +123,9 @@ def _about(row: Row) -> Iterator[str]:
 
 
 def _all_score(section: Section, split: str, rate: float) -> bool:
-    found = [each.value for row in section.rows if (each := row.estimate(split))]
-    return section.metric.is_rate and len(found) > 1 and set(found) == {rate}
+    found = {row: each.value for row in section.rows if (each := row.estimate(split))}
+    rivals = {row.condition.at_any_length for row in found}
+    return section.metric.is_rate and len(rivals) > 1 and {*found.values()} == {rate}
 
 
 def _episode_lists(section: Section) -> dict[tuple[tuple[str, ...], ...], list[str]]:

@@ -1,5 +1,6 @@
 """Which gaps between conditions are significant."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -42,11 +43,31 @@ class Comparison:
 
 
 def choose_pairs(section: Section, study: Study | None, reference: str | None) -> list[Pair]:
+    """Evaluations that differ in length alone share episodes, so they are never rivals.
+
+    Two conditions meet once: where most of their seeds and splits can, and then on most episodes.
+    """
+
+    def support(pair: Pair) -> tuple[int, int]:
+        a, b = pair
+        met = [(a.scores[s], b.scores[s]) for s in a.scores if comparable(a, b, s)]
+        return sum(min(len(x.seeds), len(y.seeds)) for x, y in met), sum(x.planned for x, _ in met)
+
+    pairs = _candidates(section, study, reference)
+    if study:  # its rows are the ones that it planned
+        return pairs
+    meetings = defaultdict(list)
+    for pair in pairs:
+        meetings[frozenset(row.condition.at_any_length for row in pair)].append(pair)
+    return [max(each, key=support) for sides, each in meetings.items() if len(sides) == 2]
+
+
+def _candidates(section: Section, study: Study | None, reference: str | None) -> list[Pair]:
     rows = [row for row in section.rows if row.planned or not study]
     if reference is not None:
         references = [row for row in rows if row.condition.backbone == reference]
         if not references:  # it is one of a study's conditions, or of another benchmark
-            return [(a, b) for a in rows for b in rows if b.name == reference and a is not b]
+            return [(a, b) for a in rows for b in rows if b.key == reference and a is not b]
         return [
             (row, other)
             for row in rows
@@ -55,7 +76,7 @@ def choose_pairs(section: Section, study: Study | None, reference: str | None) -
             and (len(references) == 1 or other.condition.variant == row.condition.variant)
         ]
     if study and study.pairs is not None:
-        named = {row.name: row for row in rows}
+        named = {row.key: row for row in rows}
         return [(named[a], named[b]) for a, b in dict.fromkeys(study.pairs) if a in named]
     return list(combinations(rows, 2))
 
@@ -109,7 +130,7 @@ def comparable(a: Row, b: Row, split: str) -> bool:
 def _secondary(a: Row, b: Row, split: str, study: Study | None) -> str:
     if not study or study.primary is None:
         return ""
-    splits = {own for *pair, own in study.primary if {*pair} == {a.name, b.name}}
+    splits = {own for *pair, own in study.primary if {*pair} == {a.key, b.key}}
     return "" if {EVERY, split} & splits else SECONDARY
 
 

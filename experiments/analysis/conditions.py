@@ -12,6 +12,7 @@ from experiments.runs.upgrade import settings_of
 IN_DISTRIBUTION = "in_distribution"
 SPLIT_ORDER = (IN_DISTRIBUTION, "clean2random")  # then the rest by name
 PERCENT = "data.percent"
+EPISODES = "eval.episodes"
 
 
 @cache
@@ -46,6 +47,13 @@ class Condition:
         """The same, less its evaluation's settings."""
         settings = {key: value for key, value in self.settings.items() if not under(key, "eval")}
         return Condition(self.benchmark, self.backbone, label(settings), settings)
+
+    @property
+    def at_any_length(self) -> "Condition":
+        """Equal for those whose variants differ in `eval.episodes` alone."""
+        parts = [part for part in self.variant.split(",") if not part.startswith(f"{EPISODES}=")]
+        settings = {key: value for key, value in self.settings.items() if key != EPISODES}
+        return Condition(self.benchmark, self.backbone, ",".join(parts), settings)
 
 
 def under(key: str, *groups: str) -> bool:

@@ -7,12 +7,22 @@ from typing import Any
 
 from envs.benchmark import STOCK_PLANNER, Provenance
 from envs.registry import BENCHMARKS
-from experiments.analysis.conditions import IN_DISTRIBUTION, PERCENT, Condition, split_order, under
+from experiments.analysis.conditions import (
+    EPISODES,
+    IN_DISTRIBUTION,
+    PERCENT,
+    Condition,
+    split_order,
+    under,
+)
+from experiments.analysis.derived.learning import Curve
+from experiments.analysis.derived.lengths import superseded
 from experiments.analysis.metrics import HELD_OUT_ERROR, SUCCESS, Metric, metric
 from experiments.analysis.results import Results, trained
 from experiments.analysis.scores import Score
 from experiments.analysis.statistics import Estimate, paired
 from experiments.config.settings import label, spell
+from experiments.runs.probe import Probe
 from experiments.runs.run import Run
 from experiments.runs.study import PlannedCondition
 
@@ -25,6 +35,12 @@ class Row:
     runs: list[Run]
     planned: PlannedCondition | None = None
     begun: set[int] = field(default_factory=set)  # seeds that it should have
+    probes: list[Probe] = field(default_factory=list)  # of the weights that were scored, by seed
+
+    @property
+    def key(self) -> str:
+        """What a study's pairs call it, however it is shown."""
+        return self.planned.name if self.planned else self.name
 
     @property
     def settings(self) -> dict[str, str]:
@@ -61,6 +77,13 @@ class Section:
     benchmark: str
     metric: Metric
     rows: list[Row] = field(default_factory=list)
+    curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by name and split
+    shorter: list[Condition] = field(default_factory=list)  # left out for their longer evaluations
+    names: dict[str, str] = field(default_factory=dict)  # a study's
+
+    def shown(self, name: str) -> str:
+        """Of the benchmark, a split or a task."""
+        return self.names.get(name, name)
 
     @property
     def splits(self) -> list[str]:
@@ -88,6 +111,11 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
             found.setdefault(score.condition, {})[score.split] = score
     plans = results.study.conditions if results.study else []
     rows = [_planned_row(results, p, kind, found) for p in plans if p.benchmark == benchmark]
+    shorter = superseded(found, [row.condition for row in rows])
+    found = {condition: scores for condition, scores in found.items() if condition not in shorter}
+    shown = Counter(row.name for row in rows)
+    for row in rows:  # a condition that has left the study's file may have had the same name
+        row.name = row.name if shown[row.name] == 1 else row.key
     further = [condition for condition in found if all(row.condition != condition for row in rows)]
     rows += [Row(_name(c, rows, list(found)), c, found[c], results.runs_of(c)) for c in further]
     taken = Counter(row.name for row in rows)
@@ -95,7 +123,37 @@ def _section(results: Results, benchmark: str, kind: Metric) -> Section:
         row.begun = results.begun_seeds(row.condition)
         if taken[row.name] > 1 and not row.planned:
             row.name = f"{row.condition.backbone} [{row.condition.variant}]"
-    return Section(benchmark, kind, rows)
+    _give_probes(rows, results)
+    names = results.study.names if results.study else {}
+    return Section(benchmark, kind, rows, _curves(rows, kind, results.curves), shorter, names)
+
+
+def _give_probes(rows: Sequence[Row], results: Results) -> None:
+    """Evaluations of one policy may share a probe, which goes to the first of them."""
+    given = set()
+    for row in rows:
+        scored = {pair for score in row.scores.values() for pair in score.origin.weights.items()}
+        for seed, probe in sorted(results.probes.get(row.condition, {}).items()):
+            if (seed, probe.about["weights"]) in scored and probe.about["of"] not in given:
+                given.add(probe.about["of"])
+                row.probes.append(probe)
+
+
+def _curves(
+    rows: Sequence[Row], kind: Metric, curves: Sequence[Curve]
+) -> dict[str, dict[str, Curve]]:
+    """Snapshots are often scored on fewer episodes than their row, and their name then says so."""
+    named: dict[str, dict[str, Curve]] = {}
+    for curve in (each for each in curves if each.final.metric == kind):
+        own = curve.final.condition
+        alike = (row for row in rows if row.condition.at_any_length == own.at_any_length)
+        if row := min(alike, key=lambda row: row.condition != own, default=None):
+            count = own.settings.get(EPISODES, "default")
+            name = row.name if row.condition == own else f"{row.name}, {EPISODES}={count}"
+            counts = [len(score.seeds) for score in row.scores.values()]
+            due = max([len(row.planned.runs) if row.planned else 0, *counts])
+            named.setdefault(name, {})[curve.final.split] = replace(curve, due=due)
+    return {name: named[name] for name in [*(row.name for row in rows), *named] if name in named}
 
 
 def _name(condition: Condition, plans: Sequence[Row], everyone: Sequence[Condition]) -> str:
@@ -145,7 +203,7 @@ def _planned_row(
         if lacks:
             score = replace(score, sample=None, parts={}, missing=[*score.missing, *lacks])
         scores[split] = score
-    return Row(planned.name, condition, scores, runs, planned)
+    return Row(planned.shown or planned.name, condition, scores, runs, planned)
 
 
 def _evaluates(condition: Condition, planned: PlannedCondition, defaults: dict[str, Any]) -> bool:

@@ -49,7 +49,7 @@ def report(folder: Path, reference: str | None = None) -> Path:
     if reference is not None:
         reference = plain(reference)
         rows = [row for each in sections for row in each.rows if row.planned or not results.study]
-        names = {row.condition.backbone for row in rows} | {row.name for row in rows if row.planned}
+        names = {row.condition.backbone for row in rows} | {row.key for row in rows if row.planned}
         require_known("reference", reference, sorted(names))
     analyses = [analyse(section, results, reference) for section in sections]
     with naming(f"cannot write {out}", (OSError,)), output.replacing(out) as draft:
@@ -78,9 +78,9 @@ def _chapter(analysis: Analysis, results: Results, draft: Path, several: bool) -
         stem = _free_stem(draft, "tex", topic, *named)
         (draft / f"{stem}.tex").write_text(markup.latex_table(table, stem), encoding="utf-8")
     caveat = scope.caveat(section.rows)
-    for topic, detail, figure in named_figures(analysis, results):
+    for topic, detail, figure, method in named_figures(analysis, results):
         drawn[topic].append(stem := _free_stem(draft, "png", topic, *named, detail))
-        figures.save(figure, draft, stem, caveat)
+        figures.save(figure, draft, stem, f"{method} {caveat}".strip())
     clips = {
         row: [
             clip

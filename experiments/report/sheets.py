@@ -8,8 +8,9 @@ from pathlib import Path
 from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import SAME_WEIGHTS
+from experiments.analysis.derived.average import averaged_splits, averages
 from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
-from experiments.analysis.sections import Row
+from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Estimate
 from experiments.runtime.files import safe_name
 
@@ -24,6 +25,10 @@ COLUMNS = {
     "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
     "failures": f"{SCORE},reason,percent,{MARKS}",
     "baselines": f"{SCORE},solver,success,{MARKS}",
+    "average": f"benchmark,backbone,variant,splits,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
+    "taps": f"{SCORE},seed,observations,tap,reliance,attention_on_image,{MARKS}",
+    "learning": f"{SCORE},update,final,seeds,episodes,METRIC,ci_low,ci_high,{MARKS}",
+    "learning_seeds": f"{SCORE},update,final,seed,METRIC,{MARKS}",
     "reported": ",".join(paper.Reported._fields),
 }
 VERDICTS = {"significant": "real", "not significant": "within noise"}  # as the file spells them
@@ -76,15 +81,60 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
             "verdicts",
             [*names, VERDICTS.get(each.verdict, each.verdict), *_inert(unlike), *marks],
         )
+    splits = averaged_splits(section)
+    for row, score in averages(section).items():
+        own, numbers = row.condition, _numbers(score.estimate)
+        names = _inert(own.benchmark, own.backbone, own.variant, "+".join(splits))
+        said = dict.fromkeys(text for split in splits for text in _departures(split, row))
+        marks = _inert(row.name, "; ".join(said))
+        yield "average", [*names, len(score.seeds), score.episodes, *numbers, *marks]
+    yield from _learning(section)
+    yield from _taps(section)
     for theirs in paper.beside(section):
         yield "reported", theirs._replace(source=f"{theirs.source}: {paper.CITATION}")
 
 
+def _learning(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
+    for name, curves in section.curves.items():
+        for split, curve in curves.items():
+            own = curve.final.condition
+            runs = next(row.runs for row in section.rows if row.condition.trained == own.trained)
+            marks = _inert(name, _scope(split, Row(name, own, {split: curve.final}, runs)))
+            for update, score in curve.points.items():
+                names = _inert(own.benchmark, own.backbone, own.variant, split)
+                point = [*names, update, str(update == curve.updates).lower()]
+                mean = _numbers(score.estimate if curve.has_mean(update) else None)
+                yield "learning", [*point, len(score.seeds), score.episodes, *mean, *marks]
+                for seed, value in score.by_seed.items():
+                    yield "learning_seeds", [*point, seed, f"{value:.4f}", *marks]
+
+
+def _taps(section: Section) -> Iterator[tuple[str, Sequence[object]]]:
+    for row, probe in ((each, own) for each in section.rows for own in each.probes):
+        own, split = row.condition, probe.about["split"]
+        names = _inert(own.benchmark, own.backbone, own.variant, split)
+        marks, reliance, maps = (
+            _inert(row.name, _scope(split, row)),
+            probe.reliance,
+            probe.attention,
+        )
+        for tap in range(len(probe.about["blocks"])):
+            relied = "" if reliance is None else f"{reliance[tap]:.2f}"
+            seen = "" if maps is None else f"{100 * maps[:, tap].sum() / len(maps):.2f}"
+            yield (
+                "taps",
+                [*names, probe.about["seed"], len(probe.changes), tap + 1, relied, seen, *marks],
+            )
+
+
 def _scope(split: str, *rows: Row) -> str:
+    return "; ".join(dict.fromkeys(_departures(split, *rows)))
+
+
+def _departures(split: str, *rows: Row) -> list[str]:
     scored = [row for row in rows if row.estimate(split)]
     said = [text for row in scored for text in scope.departures(row, split)]
-    said += [SAME_WEIGHTS for row in scored if row.scores[split].repeats_weights]
-    return "; ".join(dict.fromkeys(said))
+    return said + [SAME_WEIGHTS for row in scored if row.scores[split].repeats_weights]
 
 
 def _numbers(estimate: Estimate | None) -> list[str]:
