@@ -18,8 +18,8 @@ PLACEHOLDERS = "+stand-ins"  # ends the version of a simulator that lacks its re
 def departures(row: Row, split: str) -> Iterator[str]:
     score, settings = row.scores[split], row.condition.settings
     for key, usual in CHANGE_THE_TEST.items():
-        value = score.origin.changed.get(key) or settings.get(f"eval.{key}", usual)
-        if value != usual:
+        value = score.origin.changed.get(key) or settings.get(f"eval.{key}")
+        if value and value != usual:
             yield f"{EVALUATED}eval.{key}={value}"
     if planner := settings.get("data.planner"):
         yield f"trained on demonstrations of the planner {planner}"

@@ -4,7 +4,7 @@ import time
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 
-from backbones.hardware import pick_device, pick_dtype
+from backbones.hardware import pick, pick_acting
 from envs.benchmark import Provenance
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
@@ -31,8 +31,8 @@ def demo(job: Job[DemoCommand]) -> None:
 
     # Refuse now what a later stage would refuse minutes from now.
     earlier_run(training)
-    for precision in (command.train.precision, command.eval.precision):
-        pick_dtype(precision, pick_device(command.device))
+    pick(command.device, command.train.precision)
+    pick_acting(command.device, command.eval.precision)
     benchmark = get_benchmark(asdict(command.benchmark))
     if not isinstance(benchmark, Tabletop):
         raise OctapError(f"{benchmark.name} has no scripted expert; use `octap train`")

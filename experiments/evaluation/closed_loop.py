@@ -92,7 +92,7 @@ def closed_loop(
             split = next((each for each in benchmark.splits if each in present), "")
             if number == 1 and split in plan and not any("error" in record for record in new):
                 first = sorted(plan[split], key=lambda episode: episode.index)[:OBSERVATIONS]
-                probe = partial(_probe, start, first, config.control)
+                probe = partial(_probe, start, first, config)
                 keep_probe(evaluation, common[split], list(map(asdict, first)), probe)
     say(f"The records are in {own / RECORDS if todo else folder}")
     scores = summarise(r for r in _earlier_records(evaluation, common) if r["split"] in plan)
@@ -198,13 +198,13 @@ def _roll_out(
 
 
 def _probe(
-    start: Callable[[], tuple[Policy, list[Worker]]], episodes: list[Episode], control: str
+    start: Callable[[], tuple[Policy, list[Worker]]], episodes: list[Episode], config: EvalConfig
 ) -> Probe:
     """On each episode's first observation, which is the same for every policy."""
     (policy, workers), observations = start(), []
     for some in batched(episodes, len(workers)):
         for rollout in [
-            Rollout(e, worker, control) for e, worker in zip(some, workers, strict=False)
+            Rollout(e, worker, policy, config) for e, worker in zip(some, workers, strict=False)
         ]:
             rollout.hear()
             observations.append(rollout.observation())

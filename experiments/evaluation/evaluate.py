@@ -101,7 +101,7 @@ def _evaluate_policy(
 ) -> tuple[list[Row], list[Record]]:
     run, benchmark = evaluation.run, evaluation.benchmark
     command = replace(command, eval=evaluation.config)
-    dtype = hardware.pick_dtype(command.eval.precision, hardware.pick_device(command.device))
+    dtype = hardware.pick_acting(command.device, command.eval.precision)[1]
     identity = {
         "format_version": FORMAT_VERSION,
         "benchmark": benchmark.name,

@@ -19,6 +19,7 @@ from experiments.runs.records import HELD_OUT, RECORDS, SNAPSHOT, Record, read_r
 from experiments.runs.run import Run, snapshots
 from experiments.runtime.files import exclusive, find_files, short_name
 from octap.errors import chosen, require
+from policy.playing import Player
 
 type Place = tuple[str, str, int]  # an episode's split, task and number
 
@@ -58,6 +59,10 @@ class Evaluation:
                 changes[f"eval.{key}"] = getattr(self.config, key)
         if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
             changes["eval.planner"] = command.eval.planner
+        for key in ("delay", "rtc"):
+            changes[f"eval.{key}"] = getattr(command.eval, key) or None
+        if command.eval.precision == "int8":
+            changes["eval.precision"] = "int8"
         name = label(changes := {key: value for key, value in changes.items() if value is not None})
         self.folder = self.home / "eval" / short_name(name.replace("eval.", "") or "default")
         self.variant = ",".join(filter(None, [self.run.variant, name]))
@@ -120,6 +125,9 @@ def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> Ev
     """Drops what only spells out a default, so that it names no variant of its own."""
     horizon = run.settings["policy.horizon"]
     require((config.execute or 1) <= horizon, f"eval.execute cannot exceed the horizon, {horizon}")
+    head = run.section("policy")["head"]
+    require(not config.rtc or head == "flow", "eval.rtc needs policy.head=flow")
+    Player(horizon, (), config.execute, config.delay, config.rtc)  # refuses what does not fit
     given, every = (
         plan_tasks(benchmark, each, run.provenance)
         for each in (config, replace(config, tasks=None))
@@ -128,5 +136,5 @@ def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> Ev
         config,
         tasks=None if given == every else chosen("task", config.tasks or (), benchmark.tasks),
         episodes=None if config.episodes == benchmark.episodes else config.episodes,
-        execute=None if config.execute == horizon else config.execute,
+        execute=None if config.execute == horizon - config.delay else config.execute,
     )

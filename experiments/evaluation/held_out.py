@@ -11,6 +11,7 @@ from envs.benchmark import episode_stream
 from experiments.config.commands import EvalCommand
 from experiments.config.sections import EvalConfig
 from experiments.data.dataset import Dataset, Part, Samples
+from experiments.data.roots import is_at_hand
 from experiments.evaluation.folder import Evaluation
 from experiments.evaluation.probing import OBSERVATIONS, keep_probe, probe_taps
 from experiments.evaluation.rollouts import shown
@@ -36,9 +37,13 @@ def held_out_error(
     config, run, folder = command.eval, evaluation.run, evaluation.folder
     for key in UNUSED:
         require(getattr(config, key) is None, f"eval.{key} does nothing without a simulator")
-    benchmark, root = run.section("benchmark"), Path(command.data.root or run.data_root or "")
+    require(not (config.delay or config.rtc), "eval.delay and eval.rtc need a simulator")
+    benchmark, root = run.section("benchmark"), command.data.root or run.data_root or ""
     require(benchmark["holdout"], "this run held no episodes out: it had benchmark.holdout=0")
-    require(root.is_dir(), f"the dataset is not at {root}; name its place with data.root=FOLDER")
+    require(
+        root and is_at_hand(root),
+        f"the dataset is not at {root}; name its place with data.root=FOLDER",
+    )
     dataset = Dataset(benchmark, root, command.cache.root, config.workers or 0)
     trained = Samples(dataset.parts(run.settings.get("data.percent", 100)), dataset.embodiment, 1)
     require(
@@ -132,9 +137,11 @@ def _observations(
 def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.ndarray:
     """Predicted less recorded actions, for every step of the episode."""
     actions = part.source.demonstrations.trajectory(episode)[1]
-    chunks = []
+    chunks, ages = [], policy.head.config.ages
     for frames in batched(range(0, len(actions), policy.head.config.horizon), BATCH):
-        observations = _observations(part, episode, frames, config)
+        steps = [max(0, frame - age) for frame in frames for age in ages]
+        moments = batched(_observations(part, episode, steps, config), len(ages))
+        observations = [{**now, "history": past} for *past, now in moments]
         rngs = [episode_stream(f"{part.name}/{episode}", frame, config.seed) for frame in frames]
         chunks += list(policy.sample_chunks(observations, rngs))
     return np.asarray(np.concatenate(chunks)[: len(actions)] - actions, np.float64)

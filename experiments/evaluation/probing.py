@@ -91,20 +91,25 @@ def _look(policy: Policy, own: Observation, other: Observation, seed: int) -> Lo
         _calls(policy.backbone) as encoded,
         _calls(resampler and resampler.attend) as attended,
     ):
-        policy.sample_chunks([own, other], [np.random.default_rng(seed) for _ in range(2)])
+        policy.sample_chunks(
+            [{**each, "history": []} for each in (own, other)],
+            [np.random.default_rng(seed) for _ in range(2)],
+        )
     taps, mask, state, noise = sample.call_args.args[:4]
     count, length = taps.shape[1:3]
     # A row for each tap, then one that swaps them all, and one that swaps none.
     swapped = torch.cat([torch.eye(count), torch.ones(1, count), torch.zeros(1, count)]).to(mask)
-    mixed = torch.where(swapped[..., None, None], taps[1], taps[0])
-    same = (x[:1].repeat_interleave(len(mixed), dim=0) for x in (mask, state, noise))
+    mine, theirs = taps.chunk(2)  # with a history, each is several copies of one observation
+    mixed = torch.where(swapped[:, None, :, None, None], theirs, mine).flatten(0, 1)
+    same = (torch.cat([x.chunk(2)[0]] * len(swapped)) for x in (mask, state, noise))
     with policy.autocast():
         actions = head.sample(mixed, *same).float()
     changes = (actions[:-1] - actions[-1]).square().mean(dim=(1, 2)).cpu()
     if not resampler or len(encoded) != 1:
         return Look(changes, None, None)
     query, key, _, keep = (x[:count] for x in attended[0])
-    attention = _attention(query, key, keep, resampler.attend.heads)[:, :length].cpu()
+    attention = _attention(query, key, keep, resampler.attend.heads)[:, : len(mine) * length]
+    attention = attention.unflatten(1, (len(mine), length)).sum(1).cpu()
     views = len(policy.embodiment.images(own["images"]))
     return Look(changes, attention, layout(policy.backbone, encoded[0][0], views, length))
 

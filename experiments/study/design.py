@@ -15,6 +15,7 @@ from experiments.config.arguments import FREE_FORM, MOST_RUNS, PATHS, split_argu
 from experiments.config.commands import StudyCommand
 from experiments.config.options import Job, Options
 from experiments.config.settings import result_settings
+from experiments.data.roots import read_roots
 from experiments.evaluation.checkpoints import chosen_updates
 from experiments.evaluation.episodes import plan_tasks
 from experiments.launch.launcher import Launcher, is_for_launcher
@@ -55,16 +56,16 @@ class StudyCondition:
     def trained_on(self) -> Provenance:
         assert isinstance(self.benchmark, SimulatedBenchmark)
         if self.has_data and not self.collect:
-            return self.benchmark.training_data(self.root).provenance
+            return read_roots(self.benchmark, self.root)[0].provenance
         return expected_data(self.benchmark, self.collect)
 
     @property
     def has_data(self) -> bool:
-        return str(self.root) != NO_DATA
+        return self.root != NO_DATA
 
     @property
-    def root(self) -> Path:
-        return Path(self.train.config.data.root)
+    def root(self) -> str:
+        return str(self.train.config.data.root)
 
 
 @dataclass
@@ -215,7 +216,7 @@ class Design:
         seen: dict[object, StudyCondition] = {}
         for condition in self.conditions:
             config = condition.train.config
-            same = digest([result_settings(asdict(config)), config.data.root])
+            same = digest([result_settings(asdict(config)), config.data.root, config.train.init])
             # All that a record says of its run. A copied group file may have kept its `name`.
             said = (
                 condition.benchmark.name,
@@ -226,7 +227,10 @@ class Design:
                 (same, "the same settings"),
                 (condition.folder, "one folder"),
                 (("shown", condition.shown), "one name in the report"),
-                (digest([*said, config.data.root]), "one name in their records; change one"),
+                (
+                    digest([*said, config.data.root, config.train.init]),
+                    "one name in their records; change one",
+                ),
             ):
                 twin = seen.setdefault(key, condition)
                 require(

@@ -6,6 +6,7 @@ from backbones.hardware import PRECISIONS
 from envs.robocasa_gr1.benchmark import RobocasaGr1
 from envs.robotwin.benchmark import RoboTwin
 from experiments.config.commands import PlanCommand
+from experiments.data.roots import read_roots
 from experiments.study.design import Design, StudyCondition
 from experiments.training.memory.choice import DoesNotFit, Hardware, capacity, fit_layout
 from experiments.training.memory.footprint import GB, Shapes
@@ -61,7 +62,7 @@ def _images(condition: StudyCondition) -> tuple[int, int, int]:
         )
     options = condition.train.config.benchmark
     if condition.has_data:
-        robot = condition.benchmark.training_data(condition.root).embodiment
+        robot = read_roots(condition.benchmark, condition.root)[0].embodiment
         return len(robot["cameras"]), robot["image_size"][0], robot["image_size"][1]
     if options.cameras and options.image_size:
         return len(options.cameras), options.image_size, options.image_size

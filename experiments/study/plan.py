@@ -13,6 +13,7 @@ from backbones.registry import outline
 from envs.benchmark import SimulatedBenchmark
 from experiments.analysis.statistics import detectable_gap
 from experiments.config.commands import PlanCommand
+from experiments.evaluation.checkpoints import chosen_updates
 from experiments.runs.study import EVERY
 from experiments.study.audit import Audit
 from experiments.study.design import Design, StudyCondition, StudyRun
@@ -115,6 +116,9 @@ def _from_card(design: Design, condition: StudyCondition) -> Cost:
 
 def _row(design: Design, audit: Audit, run: StudyRun, cost: Cost, now: Progress) -> Row:
     config, episodes = run.condition.train.config, sum(count_episodes(run.condition))
+    every, last = config.train.keep_every, config.train.updates
+    wanted = run.condition.evaluate.config.eval.checkpoints
+    episodes *= 1 + len(chosen_updates(wanted, range(every or last, last, every or 1), last))
     try:
         steps = len(audit.steps(run))
         done = newest_position(run.folder).update if steps == 2 else config.train.updates

@@ -1,6 +1,6 @@
 """`octap study`: trains, evaluates and reports whatever a study still lacks."""
 
-from envs.demonstrations import require_root
+from experiments.data.roots import find_roots
 from experiments.launch.task import Task
 from experiments.runs.records import find_records
 from experiments.study.audit import Audit
@@ -16,7 +16,7 @@ def run_study(design: Design) -> None:
             condition.has_data, f"name the {condition.benchmark.name} dataset with data.root=FOLDER"
         )
         if not condition.collect:
-            require_root(condition.root)
+            find_roots(condition.root)
     _collect(design)
     audit = Audit()
     tasks = [
