@@ -43,7 +43,7 @@ class Launcher:
     """Checks its options as it is made, so that a mistake comes before any work."""
 
     def __init__(self, settings: Mapping[str, str]) -> None:
-        given = dict(settings)
+        given, self.is_default = dict(settings), not settings
         processes = given.pop("processes", "1")
         require(processes.isdecimal() and int(processes), "processes must be at least 1")
         self.processes, self.name = int(processes), given.pop(CHOICE, "basic")
@@ -80,8 +80,11 @@ class Launcher:
 
             require_not_queued(task.work for task in tasks)
 
-    def run(self, tasks: list[Task], logs: Path) -> dict[str, str]:
-        """Waits for all the tasks, and returns the reason for each that failed."""
+    def run(self, tasks: list[Task], logs: Path, at_once: int = 0) -> dict[str, str]:
+        """Waits for all the tasks, and returns the reason for each that failed.
+
+        `at_once` of them run here on a core each, in place of the launcher.
+        """
         if not tasks:
             return {}
         folder = logs / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{token_hex(4)}"
@@ -103,7 +106,10 @@ class Launcher:
             say(f"Starting {counted(len(tasks), 'run')}. The logs are in {folder}")
             try:
                 with runner.announcing(self.ranks) if self.submits else nullcontext():
-                    self._launch(launcher, len(tasks), folder)
+                    if at_once:
+                        runner.side_by_side(at_once)
+                    else:
+                        self._launch(launcher, len(tasks), folder)
             except KeyboardInterrupt:
                 for job in self._slurm_jobs(folder):
                     job.cancel(check=False)

@@ -6,15 +6,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
 from threading import Event, Thread
+from types import SimpleNamespace
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from experiments.runtime.cores import CORES
 from experiments.runtime.signals import REQUEUE, TETHERED, Stopped, holding
 from octap.console import say
 from octap.formats import append_line, read_lines
@@ -39,13 +42,28 @@ class Runner:
     processes: int
     slots: list[str]  # where tasks share a machine: the GPUs that each may have
     submitted: bool  # through submitit
+    # Shared by the tasks that run side by side in this process's threads.
+    variables: dict[str, str] = field(default_factory=dict)
+    signals: list[int] = field(default_factory=list)
+    children: list[subprocess.Popen[str]] = field(default_factory=list)
+
+    def side_by_side(self, count: int) -> None:
+        """Each on one thread, even the last: the number of threads changes a run's rounding."""
+        self.variables.update({CORES: "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
+
+        def stop() -> None:
+            for child in self.children:
+                child.terminate()
+
+        with holding(self.signals, then=stop), ThreadPoolExecutor(count) as pool:
+            list(pool.map(self, (SimpleNamespace(task=n) for n in range(len(self.tasks)))))
 
     def __call__(self, config: Any) -> None:
         number, cluster = config.task, self._cluster()
         rank, ranks = int(cluster.get("RANK", 0)), int(cluster.get("WORLD_SIZE", 1))
         outcome = self.folder / f"{number}.{rank}.outcome"
         outcome.unlink(missing_ok=True)  # from before a requeue
-        with self.slot() as gpus, holding() as signals:
+        with self.slot() as gpus, holding(self.signals) as signals:
             failure = None
             for step in self.tasks[number].steps:
                 if not (failure or signals):
@@ -103,7 +121,10 @@ class Runner:
             log.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
                 [sys.executable, *wrapper, "-m", "octap", *step],
-                env=os.environ | variables | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
+                env=os.environ
+                | self.variables
+                | variables
+                | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -112,6 +133,9 @@ class Runner:
             holding(signals, then=child.terminate),
         ):
             assert child.stdout
+            self.children.append(child)
+            if signals:  # which came as it started
+                child.terminate()
             if self.submitted and step[0] == "train":
                 Thread(target=self._end_with_peers, args=(number, child), daemon=True).start()
             for line in filter(str.strip, child.stdout):

@@ -1,13 +1,19 @@
 """`octap study`: trains, evaluates and reports whatever a study still lacks."""
 
+import psutil
+
 from experiments.data.roots import find_roots
 from experiments.launch.task import Task
 from experiments.runs.records import find_records
+from experiments.runtime.cores import usable_cores
 from experiments.study.audit import Audit
 from experiments.study.design import Design
 from experiments.study.manifest import write_manifest
 from octap.console import say
-from octap.errors import require, require_no_failures
+from octap.errors import OctapError, require, require_no_failures
+
+SMALL_HEAD, SMALL_BACKBONE = 10e6, 600e6  # parameters
+RUN_BYTES = 3e9  # besides the backbone: libraries, simulators and activations
 
 
 def run_study(design: Design) -> None:
@@ -27,7 +33,7 @@ def run_study(design: Design) -> None:
     say(f"{len(design.runs) - len(tasks)} of {len(design.runs)} runs are finished.")
     design.launcher.require_not_queued(tasks)
     write_manifest(design)
-    failures = design.launcher.run(tasks, design.out / "logs")
+    failures = design.launcher.run(tasks, design.out / "logs", _at_once(design) if tasks else 0)
     try:
         if find_records(design.out):
             from experiments.report.page import report
@@ -45,3 +51,29 @@ def _collect(design: Design) -> None:
         from experiments.data.collect import collect
 
         collect(job)
+
+
+def _at_once(design: Design) -> int:
+    """How many runs to give a core each: 0, unless all are small and no launcher was asked for.
+
+    Threads gain such a run little. It follows from the whole study, not from what is left of it,
+    so that a resumed run rounds as it did.
+    """
+    configs, cores = [condition.train.config for condition in design.conditions], usable_cores()
+    if not design.launcher.is_default or min(cores, len(design.runs)) < 2:
+        return 0
+    if any(c.backbone.mode != "frozen" or c.policy.rough_size > SMALL_HEAD for c in configs):
+        return 0
+    from backbones.hardware import pick_device
+    from experiments.training.memory.estimate import count_parameters
+
+    if any(pick_device(config.device).type != "cpu" for config in configs):
+        return 0
+    try:
+        sizes = [count_parameters(config.backbone) for config in configs]
+    except OctapError:  # its own runs will say what is wrong, and the others go on
+        return 0
+    if not all(0 < size <= SMALL_BACKBONE for size in sizes):
+        return 0
+    room = psutil.virtual_memory().available // (RUN_BYTES + 4 * max(sizes))
+    return max(1, min(cores, int(room)))
