@@ -76,11 +76,14 @@ class Quantised(Packed):
         return product.view(*x.shape[:-1], -1)
 
 
+def has_int8() -> bool:
+    return platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+
+
 def pack(*models: nn.Module, quantise: bool) -> None:
     """In this order, for as long as there is room. Without AVX-512, only int8 gains anything."""
-    x86 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
-    require(x86 or not quantise, "precision=int8 needs an x86 processor")
-    room = MOST_BYTES if x86 and torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
+    require(has_int8() or not quantise, "precision=int8 needs an x86 processor")
+    room = MOST_BYTES if has_int8() and torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
     for layer in (layer for model in models for layer in model.modules()):
         if type(layer) is nn.Linear and layer.weight.numel() >= SMALLEST:
             if quantise and layer.in_features % BLOCK == 0:

@@ -4,22 +4,24 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from backbones import hardware
 from backbones.base import Backbone
 from backbones.config import BackboneConfig
+from backbones.packing import has_int8
 from backbones.taps import Taps
+from experiments.bench.peak import bfloat16_may_win, counting, floor
 from experiments.bench.plain_policy import PlainPolicy, PlainTrainer
 from experiments.bench.table import Measured
 from experiments.config.commands import TrainCommand
+from experiments.data.tap_cache import cached_taps
 from experiments.runtime.closeness import relative_error
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.prefetch import load_ahead
@@ -73,10 +75,8 @@ class Contest:
         self.command, self.given = command, given
         self.data, self.samples = read_data(command)
 
-    def sample(self, batch: int, rounds: int, figures: bool = False) -> Measured:
-        """Observations to chunks. `figures` adds the rate of arithmetic and the peak memory."""
-        policy = self._policy().requires_grad_(False).eval()
-        plain = self._plain(policy).for_acting()
+    def sample(self, batch: int, rounds: int, lossy: bool = True) -> Measured:
+        """Observations to chunks. Each side's way is its fastest that stays near float32."""
         images, instructions = self.samples.observe(range(batch))
         states = self.samples.chunks(range(batch), 1)[0]
         observations = [
@@ -87,28 +87,65 @@ class Contest:
         def act(side: Policy | PlainPolicy) -> np.ndarray:
             return side.act_batch(observations, [np.random.default_rng(n) for n in range(batch)])
 
-        policy.place(self.device, self.dtype)
-        *_, actions = (act(policy) for _ in range(3))  # on a GPU, the third is the first replay
-        note = throughput(lambda: act(policy), policy) if figures else ""
-        require_close("their actions", actions, act(plain), self.dtype)
-        theirs, ours = race(rounds, lambda: act(plain), lambda: act(policy))
-        return self._row(theirs, ours, note)
+        def fastest(ways: dict[str, Callable[[], Any]]) -> tuple[str, Any]:
+            found: tuple[float, str, Any] | None = None
+            for name, build in ways.items():
+                side = build()
+                for _ in range(3 if self.device.type == "cuda" else 1):  # the third is a replay
+                    gap = relative_error(act(side), exact)
+                require(
+                    name != "float32" or gap < TOLERANCE[torch.float32],
+                    f"Octap and the baseline differ in their actions, by {gap:.2%}",
+                )
+                [time] = race(-(-rounds // 3), partial(act, side)) if len(ways) > 1 else [0]
+                if gap < TOLERANCE[torch.bfloat16] and (not found or time < found[0]):
+                    found = time, name + f" ({gap:.2%} off float32)" * (name != "float32"), side
+            assert found
+            return found[1:]
 
-    def update(self, rounds: int, figures: bool = False) -> Measured:
+        def theirs(dtype: torch.dtype, casts: bool = False) -> PlainPolicy:
+            return self._plain(self._policy(), dtype).for_acting(casts)
+
+        def ours(dtype: torch.dtype) -> Policy:
+            return self._policy().for_acting(self.device, dtype)
+
+        policy = self._policy().requires_grad_(False).eval().place(self.device, torch.float32)
+        with counting(policy) as counter:
+            exact = act(policy)
+        del policy
+        dtypes = [torch.float32] + [torch.bfloat16] * (lossy and bfloat16_may_win(self.device))
+        stock = {hardware.precision_name(dtype): partial(theirs, dtype) for dtype in dtypes}
+        stock |= {"autocast": partial(theirs, dtypes[1], True)} if dtypes[1:] else {}
+        dtypes += [torch.int8] * (lossy and self.device.type == "cpu" and has_int8())
+        own = {hardware.precision_name(dtype): partial(ours, dtype) for dtype in dtypes}
+        (usual, plain), (chosen, policy) = fastest(stock), fastest(own)
+        times = race(rounds, lambda: act(plain), lambda: act(policy))
+        limit = floor(counter.get_total_flops(), self.device, policy.precision)
+        return self._row(*times, note=f"baseline in {usual}, Octap in {chosen}; {limit}")
+
+    def update(self, rounds: int, cached: bool = False) -> Measured:
         """One side after the other, since a device may have room for only one."""
         policy = self._policy().place(self.device, self.dtype)
-        objective = make_objective(self.command, policy, self.data, self.samples)
+        contents = {"data.root": "", "backbone": ""}  # the cache is a scratch folder's
+        taps = cached_taps(policy, self.samples, contents, self.command) if cached else None
+        objective = make_objective(self.command, policy, self.data, self.samples, taps)
         batches = objective.load
         with _trained(objective) as work:
             found, ours = _time(work, rounds)
-            note = throughput(work.step, policy) if figures else ""
+            memory = _peak_memory(work.step, self.device)
+            with counting(policy) as counter:
+                work.step()
         del policy, objective, work
         gc.collect()
-        with _plainly_trained(self._plain(self._policy()), batches) as work:
+        with _plainly_trained(self._plain(self._policy(), self.dtype), batches) as work:
             expected, theirs = _time(work, rounds)
+            memory += _peak_memory(work.step, self.device)
         for what, *pair in zip(("the loss", "the gradient's norm"), found, expected, strict=True):
             require_close(what, pair[0], pair[1], self.dtype)
-        return self._row(theirs, ours, note)
+        notes = ["both in float32" if self.dtype == torch.float32 else "both under autocast"]
+        notes += [floor(counter.get_total_flops(), self.device, self.dtype)]
+        notes += ["{:.1f} GB against {:.1f}".format(*memory)] if memory else []
+        return self._row(theirs, ours, note="; ".join(notes))
 
     def _policy(self) -> Policy:
         """The same each time. It is built on the device, where drawing weights is quickest."""
@@ -117,14 +154,12 @@ class Contest:
                 return new_policy(self.command, self.command.backbone, self.samples)
             return policy_on(self.given, self.command, self.samples)
 
-    def _plain(self, like: Policy) -> PlainPolicy:
+    def _plain(self, like: Policy, dtype: torch.dtype) -> PlainPolicy:
         with self.device:
-            return PlainPolicy(like, self.dtype).to(self.device)
+            return PlainPolicy(like, dtype).to(self.device)
 
     def _row(self, baseline: float, octap: float, note: str) -> Measured:
-        precision = f"both sides in {hardware.precision_name(self.dtype)}"
-        notes = ", ".join(filter(None, (self.device.type, precision, note)))
-        return Measured(1000 * baseline, 1000 * octap, "ms", notes)
+        return Measured(1000 * baseline, 1000 * octap, "ms", f"{self.device.type}; {note}")
 
 
 def _time(work: Work, rounds: int) -> tuple[Any, float]:
@@ -156,6 +191,9 @@ def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Iterator[Work]:
 
     def step() -> tuple[float, float]:
         batch: Any = next(stream)
+        if isinstance(batch.inputs, Taps):
+            states, mask = (x.to(plain.device) for x in batch.inputs)
+            return trainer.update(list(states.unbind(1)), mask, batch)
         with plain.autocast():
             taps = plain.taps(batch.inputs)
         return trainer.update(*taps, batch)
@@ -165,24 +203,10 @@ def _plainly_trained(plain: PlainPolicy, batches: Batches) -> Iterator[Work]:
         yield Work(step, plain.head)
 
 
-def throughput(work: Callable[[], object], policy: Policy) -> str:
-    """The peak is measured, as the rate of one large matrix product."""
-    device, dtype = policy.device, policy.precision
-    on_gpu = device.type == "cuda"
-    if on_gpu:
-        torch.cuda.reset_peak_memory_stats(device)
-    [elapsed] = race(3, work)
-    memory = f", {torch.cuda.max_memory_allocated(device) / 1e9:.1f} GB at most" if on_gpu else ""
-    replays, policy.replays = policy.replays, None  # the counter sees only eager work
-    with (
-        torch.compiler.set_stance("force_eager"),
-        sdpa_kernel(SDPBackend.MATH),  # torch 2.11 cannot count a fused kernel's shared keys
-        FlopCounterMode(display=False) as counter,
-    ):
-        work()
-    policy.replays = replays
-    side = 8192 if on_gpu else 256
-    square = torch.randn(side, side, device=device, dtype=dtype)
-    peak = 2 * side**3 / race(9, lambda: square @ square)[0]
-    share = counter.get_total_flops() / elapsed / peak
-    return f"{share:.1%} of a measured peak of {peak / 1e12:.3g} TFLOP/s{memory}"
+def _peak_memory(work: Callable[[], object], device: torch.device) -> list[float]:
+    """In GB, on a GPU."""
+    if device.type != "cuda":
+        return []
+    torch.cuda.reset_peak_memory_stats(device)
+    work()
+    return [torch.cuda.max_memory_allocated(device) / 1e9]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.datasets.video_utils import encode_video_frames
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2 import ColorJitter
@@ -39,10 +40,14 @@ PASSES = 40_000 * 1280 / 5.8e6  # that one of the paper's runs makes over GR1's 
 type Loaded = tuple[Tensor, Tensor, Tensor, Tensor]  # images, state, actions, and which are valid
 
 
-def loader(command: BenchCommand) -> Measured:
+def loader_lerobot(command: BenchCommand) -> Measured:
+    return loader(command, as_lerobot=True)
+
+
+def loader(command: BenchCommand, as_lerobot: bool = False) -> Measured:
     with TemporaryDirectory() as folder:
         root = Path(folder, RobocasaGr1.tasks[0])
-        write_gr1_like(root, *((2, 40) if command.quick else (6, 242)))
+        write_gr1_like(root, *((2, 40) if command.quick else (6, 242)), as_lerobot)
         sizes = ["train.workers=0"] * command.quick
         sizes += [f"train.micro_batch_size={2 if command.quick else 32}"]
         [job] = Options("train").jobs(
@@ -119,8 +124,11 @@ class Stock:
         return torch.movedim(ColorJitter(**self.like.jitter or {})(planes), -3, -1)
 
 
-def write_gr1_like(root: Path, episodes: int, frames: int) -> None:
-    """Things that move over a still table, in H.264 with key frames up to 250 apart."""
+def write_gr1_like(root: Path, episodes: int, frames: int, as_lerobot: bool = False) -> None:
+    """Things that move over a still table, in H.264 with key frames up to 250 apart.
+
+    lerobot's own encoding is AV1, with every second frame a key frame.
+    """
     rng, names = np.random.default_rng(0), [f"joint_{i}" for i in range(WIDTH)]
     recordings = [
         Recording({VIEW: _video(rng, frames)}, state, actions, "pick up the pear")
@@ -129,7 +137,13 @@ def write_gr1_like(root: Path, episodes: int, frames: int) -> None:
     described = {"cameras": [VIEW], "image_size": [SIDE, SIDE]}
     write_dataset(root, recordings, described | {"state_names": names, "action_names": names}, FPS)
     [video] = root.rglob("*.mp4")
-    write_video(video, np.concatenate([r.images[VIEW] for r in recordings]), FPS, lossless=False)
+    images = np.concatenate([recording.images[VIEW] for recording in recordings])
+    if not as_lerobot:
+        return write_video(video, images, FPS, lossless=False)
+    with TemporaryDirectory() as folder:
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(f"{folder}/frame-{number:06d}.png", compress_level=0)
+        encode_video_frames(folder, video, FPS, overwrite=True)
 
 
 def _video(rng: np.random.Generator, frames: int) -> np.ndarray:

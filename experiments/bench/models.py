@@ -23,14 +23,30 @@ def vlm_update(command: BenchCommand) -> Measured:
         return Contest(job.config).update(rounds=1 if command.quick else 3)
 
 
+def small_update(command: BenchCommand) -> Measured:
+    options = ["backbone=dinov2_small", "policy=small", *["train.batch_size=2"] * command.quick]
+    with training(command, 4 if command.quick else 64, *options) as job:
+        return Contest(job.config).update(rounds=1 if command.quick else 40, cached=True)
+
+
+def act(command: BenchCommand) -> Measured:
+    with training(command, 2, "backbone=smolvlm_256m") as job:
+        return Contest(job.config).sample(1, rounds=1 if command.quick else 3)
+
+
+def act_small(command: BenchCommand) -> Measured:
+    with training(command, 2, "backbone=dinov2_small", "policy=small") as job:
+        return Contest(job.config).sample(1, rounds=1 if command.quick else 30)
+
+
 def gpu_update(command: BenchCommand) -> Measured:
     with _on_gpu(command, UPDATE_BYTES) as contest:
-        return contest.update(rounds=1 if command.quick else 10, figures=True)
+        return contest.update(rounds=1 if command.quick else 10)
 
 
 def gpu_sample(command: BenchCommand) -> Measured:
     with _on_gpu(command, SAMPLE_BYTES) as contest:
-        return contest.sample(1, rounds=1 if command.quick else 30, figures=True)
+        return contest.sample(1, rounds=1 if command.quick else 30)
 
 
 @contextmanager
@@ -58,7 +74,7 @@ def head_sample(command: BenchCommand) -> Measured:
 
 def head_sample_fp32(command: BenchCommand) -> Measured:
     with _contest(command, batch=1, precision="float32") as contest:
-        return contest.sample(1, rounds=5)
+        return contest.sample(1, rounds=5, lossy=False)
 
 
 def head_sample_batch(command: BenchCommand) -> Measured:
@@ -83,9 +99,9 @@ def _contest(command: BenchCommand, batch: int, precision: str = "auto") -> Iter
 @contextmanager
 def training(command: BenchCommand, frames: int, *options: str) -> Iterator[Job[Any]]:
     """`octap train` with these options, on a dataset of `frames` frames in a scratch folder."""
-    if command.quick:
+    if command.quick and "backbone=dinov2_small" not in options:
         options += ("backbone=qwen3_vl_4b",)
     options += (f"device={command.device}",)
-    random = "backbone=qwen3_vl_4b" in options
+    random = command.quick or "backbone=qwen3_vl_4b" in options
     with made_up_run(options, frames, random, tiny=command.quick) as job:
         yield job

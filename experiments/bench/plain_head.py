@@ -90,8 +90,12 @@ class PlainHead(nn.Module):
         self.decoder = linears(width, width, action_width)
 
     def conditions(self, taps: Sequence[Tensor], mask: Tensor) -> list[Tensor]:
-        return [
-            self.resampler(self.projector(norm(tap.to(depth))) + depth, mask)
+        return [  # float16 taps come from a cache, which holds them normalised
+            self.resampler(
+                self.projector(tap.to(depth) if tap.dtype == torch.half else norm(tap.to(depth)))
+                + depth,
+                mask,
+            )
             for tap, depth in zip(taps, self.depth_embedding, strict=True)
         ]
 

@@ -1,6 +1,7 @@
 """The baseline policy: a stock transformers model and the plain head, with a policy's weights."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
@@ -53,6 +54,27 @@ class StockModel(nn.Module):
         return [states[block + 1] for block in self.tapped], inputs["attention_mask"].bool()
 
 
+class StockEncoders(nn.Module):
+    """A vision transformer's hidden states, each with a text encoder's tokens."""
+
+    def __init__(self, like: Any) -> None:
+        super().__init__()
+        self.vision, self.text, self.prepare = (
+            deepcopy(like.vision),
+            deepcopy(like.text),
+            like.prepare,
+        )
+        self.vision.config.tie_last_hidden_states = False
+        self.tapped = [block for [block] in like.tapped]
+
+    def forward(self, inputs: Inputs) -> tuple[list[Tensor], Tensor]:
+        pixels, has_word = inputs["pixel_values"][:, 0], inputs["attention_mask"]
+        states = self.vision(pixels, output_hidden_states=True).hidden_states
+        words = self.text(inputs["input_ids"], attention_mask=has_word).last_hidden_state
+        taps = [torch.cat([states[block + 1], words], dim=1) for block in self.tapped]
+        return taps, nn.functional.pad(has_word.bool(), (states[0].shape[1], 0), value=True)
+
+
 class Listed(nn.Module):
     """For a backbone that does no work."""
 
@@ -65,17 +87,20 @@ class Listed(nn.Module):
 
 
 class PlainPolicy(nn.Module):
-    """It trains under autocast in `precision`, or acts with all its weights in that precision."""
+    """It trains under autocast in `precision`."""
 
     def __init__(self, like: Policy, precision: torch.dtype) -> None:
         super().__init__()
         self.precision, self.embodiment = precision, like.embodiment
         self.states, self.actions = deepcopy(like.state_scaler), deepcopy(like.action_scaler)
-        self.backbone = (
-            StockModel(like.backbone, precision)
-            if len(like.backbone.blocks())
-            else Listed(like.backbone)
-        )
+        self.backbone: StockModel | StockEncoders | Listed
+        if not len(like.backbone.blocks()):
+            self.backbone = Listed(like.backbone)
+        elif like.backbone.config.family == "vision_text":
+            self.backbone = StockEncoders(like.backbone)
+        else:
+            self.backbone = StockModel(like.backbone, precision)
+        self.casts = False  # whether it acts under autocast
         config, taps = like.head.config, like.backbone.config.taps
         with torch.device("meta"):
             self.head = PlainHead(config, taps, like.backbone.width, *like.embodiment.widths)
@@ -85,9 +110,10 @@ class PlainPolicy(nn.Module):
     def device(self) -> torch.device:
         return self.head.planning.device
 
-    def for_acting(self) -> Self:
-        """The fastest stock way, which casts nothing as it runs."""
-        for weight in self.parameters():
+    def for_acting(self, casts: bool = False) -> Self:
+        """With all its weights in its precision, or else under autocast."""
+        self.casts = casts
+        for weight in () if casts else self.parameters():
             weight.data = weight.data.to(self.precision)
         return self.requires_grad_(False).eval()
 
@@ -112,7 +138,8 @@ class PlainPolicy(nn.Module):
                 [rng.standard_normal(shape, np.float32) for rng in rngs],
             )
         )
-        chunks = self.head.sample(*self.taps(inputs), self.states.normalise(state), noise)
+        with self.autocast() if self.casts else nullcontext():
+            chunks = self.head.sample(*self.taps(inputs), self.states.normalise(state), noise)
         return np.asarray(self.actions.restore(chunks).cpu())
 
     def loss(self, taps: list[Tensor], mask: Tensor, batch: Batch) -> Tensor:

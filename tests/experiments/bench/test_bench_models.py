@@ -9,7 +9,7 @@ from experiments.bench.plain_head import PlainHead
 from experiments.config.options import Options
 
 ROWS = "head_sample head_sample_fp32 head_sample_batch head_update vlm_update".split()
-ROWS += ["frozen_sweep", "gpu_update", "gpu_sample"]
+ROWS += ["act_small", "small_update", "frozen_sweep", "gpu_update", "gpu_sample"]
 
 
 def test_the_baseline_head_gives_the_authors_outputs():
