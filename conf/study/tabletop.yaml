@@ -7,15 +7,9 @@ backbones:
       backbone.processor.max_image_size.longest_edge: 192
 reference: dinov2_small
 seeds: [0, 1, 2, 3, 4]
+names: {dinov2_small: DINOv2-small, smolvlm_256m: SmolVLM-256M}
 settings:
   collect.tasks: [select]
-  backbone.taps: 4
-  policy: small
-  policy.blocks: 8
-  policy.tokens_per_tap: 16
-  policy.width: 64
-  policy.heads: 4
-  policy.ffn_width: 128
-  train.lr: 3.0e-3
-  train.updates: 7000
+  policy: tiny
+  train.updates: 5000
   eval.episodes: 30
