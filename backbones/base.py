@@ -38,6 +38,7 @@ class Backbone(nn.Module, ABC):
 
     width: int
     prepare: Prepare
+    waits = True  # whether `forward` may read from the device, which no CUDA graph can hold
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
