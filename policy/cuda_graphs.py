@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from octap.errors import first_line
+
 # Each set of shapes keeps room for its inputs and its output. Any beyond these limits run eagerly.
 MOST_SHAPES, MOST_BYTES = 256, 2**30
 
@@ -32,7 +34,10 @@ class Graph(NamedTuple):
 
 
 class Replays:
-    """Runs a method eagerly the first time that it meets some shapes, and as a graph after."""
+    """Runs a method eagerly the first time that it meets some shapes, and as a graph after.
+
+    Where one method calls others, they get graphs of their own only if it cannot have one.
+    """
 
     def __init__(self, methods: Iterable[tuple[nn.Module, str]], device: torch.device) -> None:
         self.methods, self.device = list(methods), device
@@ -41,9 +46,13 @@ class Replays:
         self.graphs: dict[object, Graph | None] = {}  # None where a call cannot be replayed
         self.places: dict[object, tuple[list[Tensor], Tensor]] = {}  # shared by a stack's blocks
         self.held = 0  # bytes in those
+        self.within = False  # a method that may yet become a graph
+        self.steps: tuple[object, ...] = ()
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        configs = (vars(module).get("config") for module, _ in self.methods)
+        self.steps = tuple(getattr(c, "euler_steps", None) for c in configs)  # a user may change it
         own = [vars(module).get(name) for module, name in self.methods]
         for module, name in self.methods:
             vars(module)[name] = partial(self._call, module, getattr(module, name))
@@ -58,29 +67,50 @@ class Replays:
                     vars(module)[name] = method
 
     def _call(self, module: nn.Module, method: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        if self.within:
+            return method(*args, **named)
         inputs: list[Tensor] = []
         try:
             shapes = type(module), tuple(named), describe((args, tuple(named.values())), inputs)
         except TypeError:
             return method(*args, **named)
-        steps = getattr(vars(module).get("config"), "euler_steps", None)  # which a user may change
-        mode = module.training, torch.is_autocast_enabled("cuda"), steps
+        mode = module.training, torch.is_autocast_enabled("cuda"), self.steps
         key = module, mode, next(module.parameters()).data_ptr(), shapes
-        if graph := self.graphs.get(key):
-            return graph(inputs)
-        output = method(*args, **named)
-        if key in self.seen and key not in self.graphs:
-            self.graphs[key] = None
-            if torch.is_tensor(output) and self._make_room(shapes, inputs, output):
-                places = iter(self.places[shapes][0])
-                args, named = tree_map_only(Tensor, lambda _: next(places), (args, named))
-                graph = self._record(module, partial(method, *args, **named), *self.places[shapes])
-                if graph and graph(inputs).equal(output):
-                    self.graphs[key] = graph
-                else:  # a pool ends with its last graph
-                    self.pool = torch.cuda.graph_pool_handle()
+        if key in self.graphs:
+            graph = self.graphs[key]
+            return graph(inputs) if graph else method(*args, **named)
+        self.within = True
+        try:
+            output = method(*args, **named)
+            if key in self.seen:
+                self.graphs[key] = None
+                if torch.is_tensor(output) and self._make_room(shapes, inputs, output):
+                    places = iter(self.places[shapes][0])
+                    args, named = tree_map_only(Tensor, lambda _: next(places), (args, named))
+                    run = partial(method, *args, **named)
+                    self.graphs[key] = self._checked(module, run, shapes, inputs, output)
+        finally:
+            self.within = False
         self.seen.add(key)
         return output
+
+    def _checked(
+        self,
+        module: nn.Module,
+        run: Callable[[], Tensor],
+        shapes: object,
+        inputs: list[Tensor],
+        expected: Tensor,
+    ) -> Graph | None:
+        try:
+            graph = self._record(module, run, *self.places[shapes])
+            if graph and graph(inputs).equal(expected):
+                return graph
+        except RuntimeError as error:
+            name = type(module).__name__
+            warnings.warn(f"{name} runs without a CUDA graph: {first_line(error)}", stacklevel=1)
+        self.pool = torch.cuda.graph_pool_handle()  # a pool ends with its last graph
+        return None
 
     def _make_room(self, shapes: object, inputs: list[Tensor], output: Tensor) -> bool:
         if shapes not in self.places:
@@ -108,11 +138,14 @@ class Replays:
             graph.capture_begin(self.pool, capture_error_mode="thread_local")
             undo.callback(graph.capture_end)
             output.copy_(run())
-        return Graph(graph, inputs, output, [weight.data for weight in module.parameters()])
+        weights = [x.data for x in (*module.parameters(), *module.buffers())]
+        return Graph(graph, inputs, output, weights)
 
 
 def describe(value: Any, tensors: list[Tensor]) -> object:
     """All that a graph fixes about some arguments. Their tensors are added to `tensors`."""
+    if type(value) is dict:
+        return tuple(value), describe(tuple(value.values()), tensors)
     if isinstance(value, tuple):
         return tuple(describe(each, tensors) for each in value)
     if isinstance(value, Tensor) and not value.is_cpu:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AttentionInterface
+from transformers import AttentionInterface, vision_utils
 
 NAME = "octap_flash"  # a tower hands over the whole sequence if the name has "flash" in it
 PACKED = ("Kimi_K25VisionAttention", "Qwen2_5_VLVisionAttention", "Qwen3VLVisionAttention")
@@ -21,6 +21,14 @@ def batch_images(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer).__name__ in PACKED:
             layer.config._attn_implementation = NAME
+
+
+def image_runs(grid: Tensor, merge: int) -> dict[str, Tensor]:
+    """Where each patch lies, and each image ends. A tower that is not told asks the device."""
+    return {
+        "position_ids": vision_utils.get_vision_position_ids(grid, merge),
+        "cu_seqlens": vision_utils.get_vision_cu_seqlens(grid),
+    }
 
 
 def packed_attention(

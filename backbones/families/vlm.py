@@ -16,6 +16,7 @@ from backbones.base import Answer, GenerativeBackbone, Outline
 from backbones.config import BackboneConfig
 from backbones.families import tokens
 from backbones.families.attention import batch_images
+from backbones.families.passes import Pass, pass_for
 from backbones.taps import Taps
 from octap.errors import require
 from octap.formats import read_json
@@ -43,7 +44,7 @@ def _on_cpu(work: Callable[..., Any], input_ids: Tensor, *args: Any, **named: An
 class Prompt:
     """One user turn, images first, in the model's own template with the assistant prefix."""
 
-    def __init__(self, folder: Path, overrides: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, overrides: dict[str, Any], direct: Pass | None) -> None:
         processor = _load_processor(folder)
         require(hasattr(processor, "image_processor"), f"{folder} has no image processor")
         tokenizer = tokens.with_declared_ids(processor.tokenizer, folder)
@@ -59,14 +60,16 @@ class Prompt:
         if tile := overrides.get("max_image_size"):  # SmolVLM's tokens a tile do not follow it
             share = tile["longest_edge"] / processor.image_processor.max_image_size["longest_edge"]
             processor.image_seq_len = round(processor.image_seq_len * share**2)
-        self.processor, self.overrides = processor, overrides
+        self.processor, self.overrides, self.direct = processor, overrides, direct
         self.plain = tokens.PlainText(tokenizer)
 
     def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
         self.plain.check(instructions)
-        return self.encode(images, instructions)
+        inputs = self.encode(images, instructions)
+        return self.direct.arrange(inputs) if self.direct else inputs
 
     def encode(self, images: np.ndarray, texts: Sequence[str]) -> dict[str, Tensor]:
+        """What the model's own forward pass takes."""
         prompts = {text: self._wrap(text, images.shape[1]) for text in set(texts)}
         start = self.processor.tokenizer.bos_token
         inputs = self.processor(
@@ -106,7 +109,8 @@ class VisionLanguageModel(GenerativeBackbone):
         if hasattr(base := self.model.base_model, "get_rope_index"):
             base.get_rope_index = partial(_on_cpu, base.get_rope_index)
         self.width = self.model.config.get_text_config().hidden_size
-        self.prepare = Prompt(folder, config.processor)
+        self.prepare = Prompt(folder, config.processor, pass_for(base))
+        self.waits = self.prepare.direct is None
 
     @classmethod
     def outline(cls, architecture: dict[str, Any]) -> Outline:
@@ -129,7 +133,10 @@ class VisionLanguageModel(GenerativeBackbone):
         self.model = self.model.base_model
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
-        states = self.capture(lambda: self.model.base_model(**inputs, use_cache=False))
+        model, direct = self.model.base_model, self.prepare.direct
+        states = self.capture(
+            lambda: direct.run(model, inputs) if direct else model(**inputs, use_cache=False)
+        )
         return Taps(states, inputs["attention_mask"].bool())
 
     def answer(self, image: np.ndarray, question: str, max_tokens: int) -> Answer:

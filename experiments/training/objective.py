@@ -44,8 +44,8 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def load_weights(self, folder: Path) -> None: ...
 
-    def watching(self) -> AbstractContextManager[dict[str, float]]:
-        """Around an update that is logged. It gives further values for that line."""
+    def watching(self) -> AbstractContextManager[dict[str, Tensor]]:
+        """Around an update that is logged. It gives further scalars for that line, on `device`."""
         return nullcontext({})
 
 

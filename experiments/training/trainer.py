@@ -56,8 +56,7 @@ class Trainer:
         with closing(loaded):
             stream = self.meter.waiting_for(loaded)
             for update in islice(count(1), done, last):
-                with self.objective.watching() if self.logs(update) else nullcontext({}) as seen:
-                    loss, norm = self.backward(update, islice(stream, len(self.parts)))
+                loss, norm, seen = self.backward(update, islice(stream, len(self.parts)))
                 details = self.apply(update) | seen if math.isfinite(loss + norm) else None
                 self.optimiser.zero_grad()
                 self.meter.samples += config.batch_size
@@ -67,10 +66,13 @@ class Trainer:
         due = update % self.config.log_every == 0 or update == self.config.updates
         return due and self.ranks.is_main
 
-    def backward(self, update: int, batches: Iterable[Any]) -> tuple[float, float]:
-        """The loss over all ranks, and the gradient's norm before it is clipped."""
+    def backward(
+        self, update: int, batches: Iterable[Any]
+    ) -> tuple[float, float, dict[str, float]]:
+        """The loss over all ranks, the gradient's norm before it is clipped, and what was seen."""
         sums = torch.zeros(2, dtype=torch.float64, device=self.objective.device)
-        with repeatable(self.objective.device):
+        watching = self.objective.watching() if self.logs(update) else nullcontext({})
+        with repeatable(self.objective.device), watching as seen:
             for batch, places in zip(batches, self.parts, strict=True):
                 seed_torch(self.seed, Stream.DROPOUT, update - 1)
                 with accumulating(self.model, more=places is not self.parts[-1]):
@@ -79,14 +81,15 @@ class Trainer:
                 sums += torch.stack([total.detach().double(), cells.double()])
             gradients = [weight.grad for weight in self.trained if weight.grad is not None]
             norm = whole(nn.utils.get_total_norm(gradients))
-        total, cells, norm = torch.cat([sums, norm.double()[None]]).tolist()
+        scalars = torch.stack([x.double() for x in (*sums, norm, *seen.values())])
+        total, cells, norm, *values = scalars.tolist()  # the update's only wait for the device
         total, cells = self.ranks.sum(total, cells)
         scale = self.ranks.count / cells  # since ranks average their gradients
         # One pass over the gradients both takes their mean and clips them.
         torch._foreach_mul_(
             gradients, scale * min(1, self.config.clip_norm / (scale * norm + 1e-6))
         )
-        return total / cells, scale * norm
+        return total / cells, scale * norm, dict(zip(seen, values, strict=True))
 
     def apply(self, update: int) -> dict[str, float]:
         """Returns the learning rates that it used."""

@@ -127,8 +127,9 @@ def test_what_each_mode_trains(name, entry):
 )
 def test_taps_match_transformers_own_hidden_states_and_need_no_logits(name, entry):
     backbone = build(*entry(name))
-    inputs = backbone.prepare(IMAGES[:1, None], [SHORT])
-    states, output = backbone(inputs).states, backbone.model(**inputs, output_hidden_states=True)
+    given = IMAGES[:1, None], [SHORT]
+    states = backbone(backbone.prepare(*given)).states
+    output = backbone.model(**backbone.prepare.encode(*given), output_hidden_states=True)
     for tap, block in enumerate([0, 1, 2, 3, 5, 6, 7]):
         torch.testing.assert_close(states[:, tap], output.hidden_states[block + 1])
     last = output.last_hidden_state

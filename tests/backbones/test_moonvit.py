@@ -82,7 +82,7 @@ def test_the_tower_agrees_with_the_plain_one(name, entry, checkpoint):
     expected = torch.cat([plain_tower(weights, p, name == "groundingpi") for p in IMAGES[:, 0]])
     backbone = build(*entry(name))
     inputs = backbone.prepare(IMAGES, ["a", "b"])
-    assert (backbone.see(inputs["patches"], inputs["grid"]) - expected).abs().max() < 1e-5
+    assert (backbone.see(inputs) - expected).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize(

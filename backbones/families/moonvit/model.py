@@ -16,8 +16,9 @@ from backbones.base import Answer, GenerativeBackbone
 from backbones.config import BackboneConfig
 from backbones.families import tokens
 from backbones.families.attention import batch_images
+from backbones.families.decoder import decode, is_plain, places_of, with_images
 from backbones.families.moonvit.images import patchify
-from backbones.families.moonvit.tower import native_tensors
+from backbones.families.moonvit.tower import Tables, native_tensors, run_tower
 from backbones.taps import Taps
 from octap.errors import require
 from octap.formats import read_json
@@ -37,10 +38,13 @@ class Parts(nn.Module):
 
 
 class Prompt:
-    def __init__(self, family: type["MoonVitModel"], folder: Path, max_patches: int) -> None:
+    def __init__(
+        self, family: type["MoonVitModel"], folder: Path, max_patches: int, tables: Tables
+    ) -> None:
         loaded = pretrained.load_processor(Qwen2Tokenizer, folder)
         self.tokenizer = tokens.with_declared_ids(loaded, folder)
-        self.family, self.max_patches = family, max_patches
+        self.family, self.max_patches, self.tables = family, max_patches, tables
+        self.placeholder_id = self.tokenizer.convert_tokens_to_ids(family.placeholder)
         self.plain = tokens.PlainText(self.tokenizer)
 
     def __call__(self, images: np.ndarray, instructions: Sequence[str]) -> dict[str, Tensor]:
@@ -56,7 +60,8 @@ class Prompt:
         shown = "".join(self.family.image_part.format(view=view, slots=slots) for view in views)
         prompts = [CHAT.format(images=shown, text=text) for text in texts]
         ids = self.tokenizer(prompts, padding=True, padding_side="right", return_tensors="pt")
-        return {"patches": patches, "grid": grid, **ids}
+        places = places_of(self.placeholder_id, ids["input_ids"])
+        return {"patches": patches, "places": places, **self.tables(grid), **ids}
 
 
 class MoonVitModel(GenerativeBackbone):
@@ -82,9 +87,8 @@ class MoonVitModel(GenerativeBackbone):
             isinstance(limit, int) and limit >= 4,
             "backbone.processor.max_patches must be 4 or more",
         )
-        self.prepare = Prompt(type(self), folder, limit)
         with pretrained.reading(folder):
-            self.placeholder_id = architecture[self.placeholder_key]
+            placeholder_id = architecture[self.placeholder_key]
             if self.random:
                 model, _, self.width = self.outline(architecture)
             else:
@@ -92,8 +96,10 @@ class MoonVitModel(GenerativeBackbone):
                     model, _, self.width = self.outline(architecture)
         self.model: Any = model
         batch_images(model)
+        self.prepare = Prompt(type(self), folder, limit, Tables(self.model.tower))
+        self.waits = not is_plain(self.model.language.config)
         require(
-            self.prepare.tokenizer.encode(self.placeholder) == [self.placeholder_id],
+            self.prepare.tokenizer.encode(self.placeholder) == [placeholder_id],
             f"the tokenizer and config.json in {folder} disagree on {self.placeholder}",
         )
         if not self.random:
@@ -112,14 +118,17 @@ class MoonVitModel(GenerativeBackbone):
     def drop_lm_head(self) -> None:
         del self.model.language.lm_head
 
-    def see(self, patches: Tensor, grid: Tensor) -> Tensor:
+    def see(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """The image tokens of all images, one after another: (token, width)."""
-        features: Tensor = self.model.projector(self.model.tower(patches, grid).pooler_output)
+        features: Tensor = self.model.projector(run_tower(self.model.tower, inputs))
         return features
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Taps:
         decoder, embedded = self.model.language.model, self._embed(inputs)
-        states = self.capture(lambda: decoder(**embedded, use_cache=False))
+        if self.waits:
+            states = self.capture(lambda: decoder(**embedded, use_cache=False))
+        else:
+            states = self.capture(lambda: decode(decoder, embedded["inputs_embeds"]))
         return Taps(states, inputs["attention_mask"].bool())
 
     def answer(self, image: np.ndarray, question: str, max_tokens: int) -> Answer:
@@ -129,10 +138,8 @@ class MoonVitModel(GenerativeBackbone):
 
     def _embed(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         words = self.model.language.get_input_embeddings()(inputs["input_ids"])
-        is_image = inputs["input_ids"][..., None] == self.placeholder_id
-        seen = self.see(inputs["patches"], inputs["grid"]).to(words.dtype)
         return {
-            "inputs_embeds": words.masked_scatter(is_image, seen),
+            "inputs_embeds": with_images(words, inputs["places"], self.see(inputs)),
             "attention_mask": inputs["attention_mask"],
         }
 

@@ -57,14 +57,14 @@ class ActionObjective(Objective):
         self.model.load_weights(folder)
 
     @contextmanager
-    def watching(self) -> Iterator[dict[str, float]]:
+    def watching(self) -> Iterator[dict[str, Tensor]]:
         """Two entropies. Near 0, attention has collapsed onto single keys."""
-        found: dict[str, float] = {}
+        found: dict[str, Tensor] = {}
 
         def measure(name: str, layer: Attention, inputs: tuple[Tensor | None, ...]) -> None:
             if name not in found:
                 rows: list[Any] = [x if x is None else x[:WATCHED] for x in inputs]
-                found[name] = float(layer.entropy(rows[0], rows[1], rows[3]))
+                found[name] = layer.entropy(rows[0], rows[1], rows[3])
 
         owners = {
             "resampler_entropy": self.model.head.conditioner.resampler,

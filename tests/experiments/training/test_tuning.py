@@ -18,12 +18,12 @@ def test_a_stacks_blocks_share_one_whole_graph_and_give_the_eager_gradient():
         objective = make_objective(job.config, policy, data, samples)
         first, second = objective.load(range(8)), objective.load(range(8, 16))
     trainer, graphs = Trainer(objective, job.config.train, 0, Ranks()), []
-    expected = trainer.backward(2, [second])
+    expected = trainer.backward(2, [second])[:2]
     compile_blocks(policy, backend=lambda graph, _: graphs.append(graph) or graph)
     trainer.backward(1, [first])
     trainer.optimiser.zero_grad()
     with objective.watching() as watched:
-        assert trainer.backward(2, [second]) == pytest.approx(expected, rel=1e-5)
+        assert trainer.backward(2, [second])[:2] == pytest.approx(expected, rel=1e-5)
     assert len(graphs) == 4  # the tower's, the decoder's, and the head's two kinds
     assert len(watched) == 2
 
@@ -42,6 +42,7 @@ def test_a_graph_is_replayed_only_for_arguments_that_it_can_follow():
     assert key == describe((x + 1, (x.T, None), 4), [])
     for other in ((x, (x.T, None), 5), (x, (x, None), 4), (x.half(), (x.T, None), 4)):
         assert key != describe(other, [])
-    for value in ({}, [], torch.zeros(1), object()):
+    assert describe({"a": x, "b": x}, []) != describe({"b": x, "a": x}, [])
+    for value in ([], torch.zeros(1), object()):
         with pytest.raises(TypeError):
             describe((x, value), [])
