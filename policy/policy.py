@@ -80,7 +80,8 @@ class Policy(nn.Module):
         self.precision, self.replays = precision, None
         if device.type == "cuda":
             blocks = [(block, "forward") for block in self.stacked_blocks()]
-            self.replays = Replays([*blocks, (self.head, "sample")], device)
+            whole = [] if self.backbone.waits else [(self, "predict")]
+            self.replays = Replays([*whole, *blocks, (self.head, "sample")], device)
         return hardware.place(self, device, precision)
 
     def stacked_blocks(self) -> list[nn.Module]:
@@ -154,7 +155,7 @@ class Policy(nn.Module):
         images, raw, states, instructions = zip(*map(self._read, observations), strict=True)
         shape = (self.head.config.horizon, self.embodiment.widths[1])
         noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
-        inputs = self.backbone.prepare(np.stack(images), instructions)
+        inputs = self._here(self.backbone.prepare(np.stack(images), instructions))
         state, start = (torch.from_numpy(x).to(self.device) for x in (np.stack(states), noise))
         with self.replays.active() if self.replays else nullcontext():
             actions = self.predict(inputs, state, start)
@@ -174,7 +175,7 @@ class Policy(nn.Module):
     def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The backbone's taps, normalised: all that happens before the head's first weight."""
         with self.autocast():
-            states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
+            states, mask = self.backbone(self._here(inputs))
         if self.head.config.tap_norm != "none":
             states = plain_norm(states)
         return Taps(states.to(self.tap_dtype), mask)
@@ -199,6 +200,9 @@ class Policy(nn.Module):
         with self.autocast():
             error: Tensor = self.head(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
+
+    def _here(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x.to(self.device, non_blocking=x.is_cpu) for name, x in inputs.items()}
 
     def _read(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
         for key in ("images", "state", "instruction"):

@@ -71,6 +71,8 @@ class VisionWithText(Backbone):
             f"backbone.text_model must be {self.width} wide, as backbone.model is",
         )
         self.prepare = PixelsAndTokens(vision, text, config.processor)
+        bert = self.text.config.model_type == "bert" and not self.text.config.is_decoder
+        self.waits = not (bert and self.vision.config.model_type in ("dinov2", "vit"))
 
     @classmethod
     def outline(cls, architecture: dict[str, Any]) -> Outline:
@@ -89,7 +91,9 @@ class VisionWithText(Backbone):
             "(batch view) tap token width -> batch tap (view token) width",
             batch=len(pixels),
         )
-        words = self.text(inputs["input_ids"], attention_mask=has_word).last_hidden_state
+        # Given a plain mask, BERT would ask the device whether it hides anything.
+        keep = has_word if self.waits else has_word[:, None, None].float().log()
+        words = self.text(inputs["input_ids"], attention_mask=keep).last_hidden_state
         words = repeat(words, "batch token width -> batch tap token width", tap=seen.shape[1])
         mask = nn.functional.pad(has_word.bool(), (seen.shape[2], 0), value=True)
         return Taps(torch.cat([seen, words], dim=2), mask)
