@@ -97,7 +97,8 @@ class MoonVitModel(GenerativeBackbone):
         self.model: Any = model
         batch_images(model)
         self.prepare = Prompt(type(self), folder, limit, Tables(self.model.tower))
-        self.waits = not is_plain(self.model.language.config)
+        language: Any = self.model.language
+        self.waits = not is_plain(language.config)
         require(
             self.prepare.tokenizer.encode(self.placeholder) == [placeholder_id],
             f"the tokenizer and config.json in {folder} disagree on {self.placeholder}",

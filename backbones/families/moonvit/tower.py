@@ -71,8 +71,8 @@ def run_tower(tower: Any, inputs: Mapping[str, Tensor]) -> Tensor:
     longest = len(x) // (len(bounds) - 1)
     for block in tower.layers:
         x = block(x, cu_seqlens=bounds, max_seqlen=longest, position_embeddings=rotation)
-    x = tower.final_layernorm(x)
-    return x[inputs["squares"]]
+    normed: Tensor = tower.final_layernorm(x)
+    return normed[inputs["squares"]]
 
 
 def native_tensors(name: str, tensor: Tensor, heads: int) -> Iterator[tuple[str, Tensor]]:
