@@ -28,6 +28,7 @@ from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
 from experiments.training import checkpoints
 from experiments.training.actions.batches import Batches
+from experiments.training.actions.compiling import keep_kernels_in
 from experiments.training.actions.objective import ActionObjective, EncodeAhead
 from experiments.training.actions.snapshots import Snapshots
 from experiments.training.identity import DataGuard, describe, digest_contents, reading_on
@@ -79,6 +80,8 @@ def train(job: Job[TrainCommand]) -> None:
             return
         ranks.on_main(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
+        if device.type == "cuda":
+            keep_kernels_in(command.cache.root)
         objective = make_objective(command, policy, data, samples, cached)
         ranks.wait()
         callbacks = [EncodeAhead(read, objective.load, ranks), DataGuard(samples, ranks)]
