@@ -23,6 +23,8 @@ class Objective(nn.Module, ABC):
     precision: torch.dtype
     # Samples' positions in the run → a batch. It runs in loader workers, so it holds no weights.
     load: Callable[[Sequence[int]], Any]
+    # Likewise → how long each is, if a batch is padded to its longest.
+    lengths: Callable[[Sequence[int]], Sequence[int]] | None = None
     may_skip_weights = False  # whether a pass can leave a trained weight without a gradient
 
     @abstractmethod

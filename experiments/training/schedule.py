@@ -5,7 +5,7 @@ data, noise and dropout.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -43,6 +43,19 @@ def micro_batches(train: TrainConfig, ranks: Ranks) -> list[list[int]]:
     """The places within an update of the samples of each of this rank's."""
     shares = np.array_split(np.arange(train.batch_size), train.parts(ranks.count) * ranks.count)
     return [share.tolist() for share in shares[ranks.number :: ranks.count]]
+
+
+def dealt(
+    train: TrainConfig,
+    ranks: Ranks,
+    lengths: Callable[[Sequence[int]], Sequence[int]],
+    update: int,
+) -> list[list[int]]:
+    """An update's `positions`, with samples of like length together, so that little is padding."""
+    first = (update - 1) * train.batch_size
+    found = np.array(lengths(range(first, first + train.batch_size)))
+    longest_first = first + np.argsort(-found, kind="stable")
+    return [sorted(longest_first[part].tolist()) for part in micro_batches(train, ranks)]
 
 
 def positions(train: TrainConfig, ranks: Ranks, updates: Iterable[int]) -> Iterator[list[int]]:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
-from itertools import count, islice
+from functools import partial
+from itertools import count, islice, tee
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from experiments.training.objective import Objective
 from experiments.training.parallel import accumulating, parallelise
 from experiments.training.schedule import (
     Stream,
+    dealt,
     learning_rate,
     micro_batches,
     positions,
@@ -51,12 +53,17 @@ class Trainer:
     def steps(self, done: int = 0, last: int | None = None) -> Generator[Step]:
         """Makes each update as it is asked for. One that is not finite is not applied."""
         config, pin = self.config, self.objective.device.type == "cuda"
-        wanted = positions(config, self.ranks, islice(count(1), done, last))
+        planned = self._positions(islice(count(1), done, last))
+        wanted, arriving = tee(planned)
         loaded = load_ahead(self.objective.load, wanted, config.workers, ignore_stops, pin)
-        with closing(loaded):
+        with closing(planned), closing(loaded):
             stream = self.meter.waiting_for(loaded)
             for update in islice(count(1), done, last):
-                loss, norm, seen = self.backward(update, islice(stream, len(self.parts)))
+                parts = [
+                    [position % config.batch_size for position in part]
+                    for part in islice(arriving, len(self.parts))
+                ]
+                loss, norm, seen = self.backward(update, islice(stream, len(parts)), parts)
                 details = self.apply(update) | seen if math.isfinite(loss + norm) else None
                 self.optimiser.zero_grad()
                 self.meter.samples += config.batch_size
@@ -67,15 +74,19 @@ class Trainer:
         return due and self.ranks.is_main
 
     def backward(
-        self, update: int, batches: Iterable[Any]
+        self, update: int, batches: Iterable[Any], parts: list[list[int]] | None = None
     ) -> tuple[float, float, dict[str, float]]:
-        """The loss over all ranks, the gradient's norm before it is clipped, and what was seen."""
+        """The loss over all ranks, the gradient's norm before it is clipped, and what was seen.
+
+        `parts` has the places of each batch's samples, if they were not dealt in order.
+        """
+        parts = parts or self.parts
         sums = torch.zeros(2, dtype=torch.float64, device=self.objective.device)
         watching = self.objective.watching() if self.logs(update) else nullcontext({})
         with repeatable(self.objective.device), watching as seen:
-            for batch, places in zip(batches, self.parts, strict=True):
+            for batch, places in zip(batches, parts, strict=True):
                 seed_torch(self.seed, Stream.DROPOUT, update - 1)
-                with accumulating(self.model, more=places is not self.parts[-1]):
+                with accumulating(self.model, more=places is not parts[-1]):
                     total, cells = self.model(tree_map_only(Tensor, self._here, batch), places)
                     total.backward()
                 sums += torch.stack([total.detach().double(), cells.double()])
@@ -97,6 +108,17 @@ class Trainer:
             group["lr"] = learning_rate(update, group["peak"], self.config)
         self.optimiser.step()
         return {group["name"]: group["lr"] for group in self.optimiser.param_groups}
+
+    def _positions(self, updates: Iterable[int]) -> Generator[list[int]]:
+        config, ranks, lengths = self.config, self.ranks, self.objective.lengths
+        if lengths is None or len(self.parts) * ranks.count == 1:
+            yield from positions(config, ranks, updates)
+            return
+        # Every rank reads all of an update's lengths, so a worker does that ahead.
+        deal = partial(dealt, config, ranks, lengths)
+        with closing(load_ahead(deal, updates, min(1, config.workers), ignore_stops)) as deals:
+            for parts in deals:
+                yield from parts
 
     def _here(self, x: Tensor) -> Tensor:
         return x.to(self.objective.device, non_blocking=True)

@@ -50,7 +50,7 @@ def tracked_peak(backbone, command, shapes, layout, ranks):
     for block in policy.backbone.blocks() if layout.gradient_checkpointing else ():
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     batch = made_up_batch(policy, layout.micro_batch_size, shapes, command.train.repeats)
-    model = ActionObjective(policy, SimpleNamespace(train=command.train))
+    model = ActionObjective(policy, SimpleNamespace(train=command.train, jitter=None))
     with fake_ranks(ranks) as group:
         if layout.parallel == "fsdp":
             parallelise(model, group, "fsdp")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from backbones.base import Backbone
 from experiments.data import text_cache
 from experiments.runtime.distributed import Ranks
 from experiments.training.actions.batches import Batches
@@ -19,7 +20,7 @@ from policy.heads.dropout import draw_keys, give_keys
 from policy.heads.layers import Attention
 from policy.policy import Batch, Policy
 
-LONG_RUN = 10_000  # updates; compiling takes some seconds for each length of input
+LONG_RUN = 10_000  # updates; compiling takes some seconds for each kind of block
 WATCHED = 16  # rows of a micro-batch whose attention is measured
 
 
@@ -33,6 +34,11 @@ class ActionObjective(Objective):
         self.device, self.precision = policy.device, policy.precision
         self.may_skip_weights = not policy.backbone.frozen
         # By the run's settings alone, so that a resumed run does as it did before.
+        may_be_cached = policy.backbone.frozen and not batches.jitter
+        reads_ahead = type(policy.backbone).read_ahead is not Backbone.read_ahead
+        # Cached taps cost little to pad, and `EncodeAhead` expects samples in the order drawn.
+        if not (may_be_cached or reads_ahead):
+            self.lengths = partial(instruction_lengths, batches)
         fast = self.device.type == "cuda" and self.precision == torch.bfloat16
         if fast and batches.train.updates >= LONG_RUN:
             compile_blocks(policy)
@@ -95,6 +101,11 @@ class EncodeAhead(Callback):
             ahead = positions(train, ranks, range(update + 1, self.until + 1))
             self.read(text for part in ahead for text in self.batches.instructions(part))
             ranks.wait()  # another may have had far more to encode
+
+
+def instruction_lengths(batches: Batches, positions: Sequence[int]) -> list[int]:
+    """In bytes, which follow tokens closely enough in any language."""
+    return [len(text.encode()) for text in batches.instructions(positions)]
 
 
 def shard_units(policy: Policy) -> list[nn.Module]:
