@@ -41,7 +41,7 @@ def measure(
     """`backbone` names folders, of which only the config files are read."""
     policy = fake_policy(backbone, head, shapes, dtype, FakeTensorMode(allow_non_fake_inputs=True))
     batch = made_up_batch(policy, SAMPLES, shapes, repeats)
-    tally, spans = _Tally(policy), list[_Span]()
+    tally, spans = Tally(policy), list[_Span]()
     with ExitStack() as hooks:
         for block in policy.backbone.blocks():
             hooks.enter_context(block.register_forward_pre_hook(lambda *_: tally.end(spans)))
@@ -83,23 +83,38 @@ def fake_policy(
     dtype: torch.dtype,
     mode: FakeTensorMode,
 ) -> Policy:
+    policy = hollow_policy(backbone, head, shapes)
+    with faking(policy, mode):
+        policy.place(torch.device("meta"), dtype)
+    return policy.train()
+
+
+def hollow_policy(backbone: BackboneConfig, head: HeadConfig, shapes: Shapes) -> Policy:
+    """Its weights are on the meta device."""
     state, action = ([""] * width for width in shapes.widths)
     hollow = Hollow(**vars(backbone))
     hollow.init, hollow.gradient_checkpointing = "random", False
     with torch.random.fork_rng(devices=[]), init_empty_weights():
-        policy = Policy(build_backbone(hollow), head, Direct([], [], state, action))
-    buffers = dict(policy.named_buffers(remove_duplicate=False))
-    policy.place(torch.device("meta"), dtype)  # a fake weight cannot be moved, even to where it is
+        return Policy(build_backbone(hollow), head, Direct([], [], state, action))
+
+
+@contextmanager
+def faking(model: nn.Module, mode: FakeTensorMode) -> Iterator[None]:
+    """Makes the weights fake at its end. After that none can be moved, even to where it is."""
+    buffers = {
+        name: torch.zeros_like(x, device="cpu") if x.is_meta else x
+        for name, x in model.named_buffers(remove_duplicate=False)
+    }
+    yield
     with mode:
         fakes = {
             x: nn.Parameter(torch.empty(x.shape, dtype=x.dtype), x.requires_grad)
-            for x in policy.parameters()
+            for x in model.parameters()
         }
-    weights = {name: fakes[x] for name, x in policy.named_parameters(remove_duplicate=False)}
+    weights = {name: fakes[x] for name, x in model.named_parameters(remove_duplicate=False)}
     for path, tensor in (buffers | weights).items():
         layer, _, name = path.rpartition(".")
-        setattr(policy.get_submodule(layer), name, tensor)
-    return policy.train()
+        setattr(model.get_submodule(layer), name, tensor)
 
 
 def made_up_batch(policy: Policy, size: int, shapes: Shapes, repeats: int) -> Batch:
@@ -148,10 +163,10 @@ class _Span(NamedTuple):
     output: int
 
 
-class _Tally(TorchDispatchMode):
+class Tally(TorchDispatchMode):
     """Counts live bytes: those made from weights alone apart from those that grow with a batch."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: nn.Module) -> None:
         super().__init__()
         self.live = self.most = self.largest = self.copies = self.most_copies = 0
         self.from_weights = {id(weight.untyped_storage()): True for weight in policy.parameters()}
