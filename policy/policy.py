@@ -102,7 +102,8 @@ class Policy(nn.Module):
         self.precision, self.replays = precision, None
         if device.type == "cuda":
             blocks = [(block, "forward") for block in self.stacked_blocks()]
-            self.replays = Replays([*blocks, (self.head, "sample")], device)
+            whole = [] if self.backbone.waits else [(self, "predict")]
+            self.replays = Replays([*whole, *blocks, (self.head, "sample")], device)
         return hardware.place(self, device, precision)
 
     def stacked_blocks(self) -> list[nn.Module]:
@@ -215,7 +216,7 @@ class Policy(nn.Module):
         """The backbone's inputs and the states, as `predict` takes them."""
         moments = [each for observation in observations for each in self._moments(observation)]
         images, states, instructions = zip(*map(self._read, moments), strict=True)
-        inputs = self.backbone.prepare(np.stack(images), instructions)
+        inputs = self._here(self.backbone.prepare(np.stack(images), instructions))
         return inputs, torch.from_numpy(np.stack(states)).to(self.device)
 
     def predict(
@@ -231,7 +232,7 @@ class Policy(nn.Module):
     def encode(self, inputs: Mapping[str, Tensor]) -> Taps:
         """The backbone's taps, normalised: all that happens before the head's first weight."""
         with self.autocast():
-            states, mask = self.backbone({name: x.to(self.device) for name, x in inputs.items()})
+            states, mask = self.backbone(self._here(inputs))
         if self.head.config.tap_norm != "none":
             states = plain_norm(states)
         return Taps(states.to(self.tap_dtype), mask)
@@ -256,6 +257,9 @@ class Policy(nn.Module):
         with self.autocast():
             error: Tensor = self.head(taps, mask, state, actions, batch.noise, batch.time)
         return (error * batch.valid).sum()
+
+    def _here(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x.to(self.device, non_blocking=x.is_cpu) for name, x in inputs.items()}
 
     def _moments(self, observation: Observation) -> list[Observation]:
         """Its history, then itself. Early in an episode, the oldest stands for those before it."""

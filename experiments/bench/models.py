@@ -1,6 +1,6 @@
 """The rows that time a backbone and the paper's head together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,14 +8,15 @@ import torch
 
 from backbones.hardware import pick_device
 from experiments.bench.contest import Contest, GivenTaps
+from experiments.bench.costs import Costs, sample_costs, update_costs
 from experiments.bench.table import Measured, NotMeasured
-from experiments.config.commands import BenchCommand
+from experiments.config.commands import BenchCommand, TrainCommand
 from experiments.config.options import Job
 from experiments.data.synthetic import made_up_run
 
 FRAMES = 16
 UPDATE_BYTES = 78e9  # the weights, gradients and moments alone take 70 GB
-SAMPLE_BYTES = 22e9  # for both sides' weights
+SAMPLE_BYTES = 60e9  # for both sides' weights, and those of a float32 trial
 
 
 def vlm_update(command: BenchCommand) -> Measured:
@@ -40,27 +41,41 @@ def act_small(command: BenchCommand) -> Measured:
 
 
 def gpu_update(command: BenchCommand) -> Measured:
-    with _on_gpu(command, UPDATE_BYTES) as contest:
-        return contest.update(rounds=1 if command.quick else 10)
+    return _on_gpu(
+        command, UPDATE_BYTES, update_costs, lambda c: c.update(1 if command.quick else 10)
+    )
 
 
 def gpu_sample(command: BenchCommand) -> Measured:
-    with _on_gpu(command, SAMPLE_BYTES) as contest:
-        return contest.sample(1, rounds=1 if command.quick else 30)
+    return _on_gpu(
+        command, SAMPLE_BYTES, sample_costs, lambda c: c.sample(1, 1 if command.quick else 30)
+    )
 
 
-@contextmanager
-def _on_gpu(command: BenchCommand, room: float) -> Iterator[Contest]:
+def _on_gpu(
+    command: BenchCommand,
+    room: float,
+    count: Callable[[TrainCommand], Costs],
+    time: Callable[[Contest], Measured],
+) -> Measured:
+    """The costs are counted wherever it runs."""
     device = pick_device(command.device)
     fits = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory >= room
-    if not (fits or command.quick):
-        raise NotMeasured(f"needs a CUDA GPU with {room / 1e9:.0f} GB")
     batch = f"train.batch_size={2 if command.quick else 8}"
     with training(command, FRAMES, "backbone=qwen3_vl_4b", batch) as job:
+        theirs, ours = count(job.config)
+        costs = (
+            f"on fake tensors, {ours.flops / 1e12:.4g} TFLOP against {theirs.flops / 1e12:.4g}, "
+            f"{ours.calls:,} operator calls against {theirs.calls:,}, and "
+            f"{ours.peak / 1e9:.1f} GB against {theirs.peak / 1e9:.1f}"
+        )
+        if not (fits or command.quick):
+            raise NotMeasured(f"needs a CUDA GPU with {room / 1e9:.0f} GB; {costs}")
         try:
-            yield Contest(job.config)
+            found = time(Contest(job.config))
         except torch.OutOfMemoryError as error:
-            raise NotMeasured("the GPU ran out of memory") from error
+            raise NotMeasured(f"the GPU ran out of memory; {costs}") from error
+    return found._replace(note=f"{found.note}; {costs}")
 
 
 BATCH = 8

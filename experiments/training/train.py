@@ -26,6 +26,7 @@ from experiments.runs.run import METRICS, RUN_FILE, Run, earlier_run
 from experiments.runtime.distributed import Ranks
 from experiments.runtime.files import exclusive
 from experiments.training.actions.batches import Batches
+from experiments.training.actions.compiling import keep_kernels_in
 from experiments.training.actions.inheriting import inherit
 from experiments.training.actions.objective import ActionObjective, EncodeAhead
 from experiments.training.actions.snapshots import Snapshots
@@ -84,6 +85,8 @@ def train(job: Job[TrainCommand]) -> None:
             return
         ranks.on_main(lambda: _begin(run, out))
         cached = cached_taps(policy, samples, contents, command)
+        if device.type == "cuda":
+            keep_kernels_in(command.cache.root)
         objective = make_objective(command, policy, data, samples, cached)
         ranks.wait()
         guard, average = DataGuard(samples, ranks), Average(policy, command.train.ema)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -41,7 +41,7 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
     })  # fmt: skip
     path = command.cache.root / "memory" / f"{key}.json"
     with suppress(OctapError):
-        return Footprint(**read_json(path))
+        return replace(Footprint(**read_json(path)), averaged=bool(command.train.ema))
     from backbones.placeholder.files import write_placeholder
     from experiments.training.memory.trace import measure
 
@@ -60,7 +60,7 @@ def estimate(command: TrainCommand, shapes: Shapes, dtype: torch.dtype) -> Footp
             return None
     with suppress(OSError), FileLock(path.with_suffix(".lock")):  # a plan needs no cache
         write_json(path, asdict(footprint))
-    return footprint
+    return replace(footprint, averaged=bool(command.train.ema))
 
 
 def count_parameters(config: BackboneConfig) -> int:

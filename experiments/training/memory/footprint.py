@@ -63,6 +63,7 @@ class Footprint:
     passing: int  # on the device only between updates: a video model's text encoder
     sample: int  # activations at their peak, for each sample of a micro-batch
     recomputed: int  # the same under activation checkpointing
+    averaged: bool = False  # whether the trained weights have a moving average
 
     def peak(self, layout: Layout, ranks: int) -> int:
         """The most that torch has allocated on one rank."""
@@ -71,13 +72,15 @@ class Footprint:
         activations = layout.micro_batch_size * each
         if ranks > 1 and layout.parallel == "fsdp":
             gradients = self.trained / ranks
-            held = 3 * gradients  # weights and two moments
+            held = (3 + self.averaged) * gradients  # weights and two moments
             # One unit at work and one on its way, with the gradients of the last being reduced.
             gathered = self.root + (3 * self.gather + 2) * self.unit
             # The root's gradients come when the activations have gone, and are copied to be sent.
             update = gradients + gathered + max(activations, 3 * self.root)
         else:
-            held = (3 + (ranks > 1)) * self.trained  # DDP has buckets besides the gradients
+            held = (
+                3 + self.averaged + (ranks > 1)
+            ) * self.trained  # DDP has buckets besides the gradients
             # A gradient is made whole before it is added to the earlier micro-batches'.
             update = self.trained + self.copies + activations + self.largest
         # Every rank holds all the weights, and tries a sample, before they are sharded.

@@ -39,7 +39,9 @@ def test_a_row_whose_sides_disagree_is_refused(row, refusal, monkeypatch):
     assert "baseline differ" in refusal("bench", f"only={row}", "quick=true", "device=cpu")
 
 
-def test_the_gpu_rows_are_not_measured_on_a_cpu(octap, capsys):
+@pytest.mark.slow
+def test_the_gpu_rows_are_counted_but_not_timed_on_a_cpu(octap, capsys):
     octap("bench", "only=gpu_update,gpu_sample", "device=cpu", "format=json")
     for row in json.loads(capsys.readouterr().out):
         assert row["ratio"] is None and "needs a CUDA GPU" in row["note"]
+        assert "operator calls against" in row["note"]
