@@ -100,4 +100,4 @@ def _turned(rows: Tensor) -> Tensor:
 def _hadamard() -> Tensor:
     from scipy.linalg import hadamard
 
-    return torch.from_numpy(hadamard(BLOCK)).float() / BLOCK**0.5
+    return torch.from_numpy(hadamard(BLOCK) / BLOCK**0.5).float()

@@ -57,7 +57,7 @@ def _vlm(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
         return None
     if config.model_type in QWENS:
         merge = processor.merge_size
-        rows, columns = (inputs["image_grid_thw"][0, 1:] // merge).tolist()
+        rows, columns = (_grid(inputs) // merge).tolist()
         pixels = rearrange(
             pixels,
             "(image row column a b) (rgb time h w) -> time image rgb (row a h) (column b w)",
@@ -74,7 +74,7 @@ def _vlm(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
 
 
 def _moonvit(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
-    rows, columns = inputs["grid"][0, 1:].tolist()
+    rows, columns = _grid(inputs).tolist()
     pictures = rearrange(
         inputs["patches"],
         "(batch view row column) rgb h w -> batch view (row h) (column w) rgb",
@@ -82,6 +82,13 @@ def _moonvit(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
     )[0]  # fmt: skip
     slots = inputs["input_ids"][0] == backbone.placeholder_id
     return _in_prompt((pictures + 1) / 2, slots, rows // 2, columns // 2, length)
+
+
+def _grid(inputs: Inputs) -> Tensor:
+    """An image's rows and columns of patches."""
+    if "image_grid_thw" in inputs:
+        return inputs["image_grid_thw"][0, 1:]
+    return inputs["position_ids"].amax(0) + 1
 
 
 def _video(_: Any, inputs: Inputs, length: int) -> Layout | None:

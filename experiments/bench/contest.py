@@ -87,7 +87,7 @@ class Contest:
         def act(side: Policy | PlainPolicy) -> np.ndarray:
             return side.act_batch(observations, [np.random.default_rng(n) for n in range(batch)])
 
-        def fastest(ways: dict[str, Callable[[], Any]]) -> tuple[str, Any]:
+        def fastest(ways: Mapping[str, Callable[[], Any]]) -> tuple[str, Any]:
             found: tuple[float, str, Any] | None = None
             for name, build in ways.items():
                 side = build()
@@ -119,9 +119,9 @@ class Contest:
         dtypes += [torch.int8] * (lossy and self.device.type == "cpu" and has_int8())
         own = {hardware.precision_name(dtype): partial(ours, dtype) for dtype in dtypes}
         (usual, plain), (chosen, policy) = fastest(stock), fastest(own)
-        times = race(rounds, lambda: act(plain), lambda: act(policy))
+        baseline, octap = race(rounds, lambda: act(plain), lambda: act(policy))
         limit = floor(counter.get_total_flops(), self.device, policy.precision)
-        return self._row(*times, note=f"baseline in {usual}, Octap in {chosen}; {limit}")
+        return self._row(baseline, octap, note=f"baseline in {usual}, Octap in {chosen}; {limit}")
 
     def update(self, rounds: int, cached: bool = False) -> Measured:
         """One side after the other, since a device may have room for only one."""

@@ -101,9 +101,9 @@ def _look(policy: Policy, own: Observation, other: Observation, seed: int) -> Lo
     swapped = torch.cat([torch.eye(count), torch.ones(1, count), torch.zeros(1, count)]).to(mask)
     mine, theirs = taps.chunk(2)  # with a history, each is several copies of one observation
     mixed = torch.where(swapped[:, None, :, None, None], theirs, mine).flatten(0, 1)
-    same = (torch.cat([x.chunk(2)[0]] * len(swapped)) for x in (mask, state, noise))
+    mask, state, noise = (torch.cat([x.chunk(2)[0]] * len(swapped)) for x in (mask, state, noise))
     with policy.autocast():
-        actions = head.sample(mixed, *same).float()
+        actions = head.sample(mixed, mask, state, noise).float()
     changes = (actions[:-1] - actions[-1]).square().mean(dim=(1, 2)).cpu()
     if not resampler or len(encoded) != 1:
         return Look(changes, None, None)

@@ -1,6 +1,6 @@
 """What a policy has learnt from, through all its parents, and the parent that a run starts from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ class Parent:
                 own.tasks, benchmark in ("tabletop", "robotwin"), own.planner, own.source
             )
         earlier = (each.provenance for each in self.lessons if each.benchmark == benchmark)
-        return Provenance.merge([own, *(Provenance(**each | {"tasks": []}) for each in earlier)])
+        return Provenance.merge([own, *(replace(Provenance(**each), tasks=[]) for each in earlier)])
 
     def require_unseen(self, data: str, holdout: float) -> None:
         for lesson in self.lessons or ():

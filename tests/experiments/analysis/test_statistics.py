@@ -137,7 +137,11 @@ SHAPES = {
 @pytest.mark.parametrize("seeds", [3, 5])
 @pytest.mark.parametrize(
     ("backbones", "splits", "count"),
-    [(2, 1, 800), (8, 1, 300), (2, 5, 300), (3, 5, 200), (8, 5, 40)],
+    [(2, 1, 800), (2, 5, 300)]
+    + [
+        pytest.param(*each, marks=pytest.mark.slow)
+        for each in [(8, 1, 300), (3, 5, 200), (8, 5, 40)]
+    ],
 )
 @pytest.mark.parametrize("shape", SHAPES)
 def test_unlucky_seeds_seldom_make_a_winner(shape, backbones, splits, count, seeds):

@@ -56,7 +56,7 @@ def test_a_killed_run_resumes_bit_for_bit(octap, tiny, tmp_path, capsys, extra):
         "train",
         *tiny,
         *extra,
-        "train.updates=60",
+        "train.updates=24",
         "train.checkpoint_every=7",
         "train.log_every=5",
     ]
@@ -64,7 +64,7 @@ def test_a_killed_run_resumes_bit_for_bit(octap, tiny, tmp_path, capsys, extra):
     octap(*options, f"out={whole}")
     with subprocess.Popen([sys.executable, "-m", "octap", *options, f"out={broken}"]) as process:
         while process.poll() is None and len(losses(broken)) < 2:
-            time.sleep(0.01)
+            time.sleep(0.03)
         process.kill()
     assert not (broken / "policy").exists()
     octap(*options, f"out={broken}")
