@@ -70,7 +70,7 @@ class Score:
     revision: int = field(default=1, kw_only=True)  # of the split
     seeds: Sequence[int] = ()
     episodes: int = 0
-    planned: int = 0  # episodes that each seed should have
+    planned: int = field(default=0, kw_only=True)  # episodes that each seed should have
     sample: Sample | None = None  # None while episodes are missing: the first are not typical
     missing: Sequence[str] = ()
     parts: Mapping[str, float] = field(default_factory=dict)  # by task, or action dimension

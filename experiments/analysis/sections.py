@@ -214,6 +214,8 @@ def _evaluates(condition: Condition, planned: PlannedCondition, defaults: dict[s
 
     def spelling(settings: dict[str, Any], key: str) -> list[str]:
         value = defaults.get(key) if settings.get(key) is None else settings[key]
+        if key == "eval.execute" and settings.get(key) is None and value:
+            value -= int(settings.get("eval.delay") or 0)
         return sorted(spell(value).removesuffix(".0").split("+"))
 
     return all(spelling(condition.evaluation, key) == spelling(wanted, key) for key in keys)

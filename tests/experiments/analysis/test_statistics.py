@@ -38,7 +38,9 @@ def judge(scores):
         list(combinations(rows.values(), 2)),
     )
     pool_variances(section, pairs)
-    return compare(section, pairs, None, {})
+    found = compare(section, pairs, None, {})
+    assert all(each.p_value is not None for each in found)  # or no winner would prove nothing
+    return found
 
 
 def score(backbone, values, episodes, split="s"):
