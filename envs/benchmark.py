@@ -91,6 +91,7 @@ class SimulatedBenchmark(Benchmark):
     revisions: ClassVar[dict[str, int]] = {}
     fps: ClassVar[int]  # of its videos
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {}  # of tasks, where papers average over them
     sources: ClassVar[tuple[str, ...]] = ()  # facts of a simulator that change a seed's scene
 
     def published(self) -> Provenance:
@@ -140,3 +141,8 @@ class SimulatedBenchmark(Benchmark):
 
 def episode_stream(name: str, index: int, seed: int) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(name.encode()), index, seed])
+
+
+def lerobot_seed(index: int, seed: int) -> int:
+    """Of a test scene. At `eval.seed=0` these are the ones that `lerobot-eval` gives."""
+    return 1000 + 10**6 * seed + index

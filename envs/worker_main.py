@@ -96,7 +96,7 @@ def serve(folder: Path, parent: Connection) -> None:
     except ImportError as error:
         parent.send((False, f"could not start: {error}"))
         return
-    parent.send((True, versions()))
+    parent.send((True, versions() | getattr(simulator, "versions", {})))
     while True:
         method, arguments = parent.recv()
         try:

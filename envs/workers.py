@@ -44,6 +44,8 @@ class SimulatorSpec:
       `frames` and `success`.
     - `demonstrate(episode)`, where there is an expert, returns `images`, `state`, `actions` and
       `success`.
+
+    Its `versions`, if it has any, go into each record.
     """
 
     folder: Path

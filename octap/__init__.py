@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from backbones import grounding
     from backbones.base import Backbone
     from backbones.taps import Taps
+    from envs import benchmark
     from experiments.commands.api import evaluate, report, train
     from policy.playing import Player, Stream
     from policy.policy import Policy
@@ -21,6 +22,7 @@ __all__ = [
     "Policy",
     "Stream",
     "Taps",
+    "benchmark",
     "evaluate",
     "grounding",
     "report",
@@ -32,6 +34,7 @@ _LAZY = {
     **dict.fromkeys(("Player", "Stream"), "policy.playing"),
     "Policy": "policy.policy",
     "Taps": "backbones.taps",
+    "benchmark": "envs.benchmark",
     "grounding": "backbones.grounding",
     **dict.fromkeys(("evaluate", "report", "train"), "experiments.commands.api"),
 }
@@ -40,6 +43,6 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'octap' has no attribute '{name}'")
-    needs = PACKAGES if _LAZY[name].startswith("experiments") else ("backbones", "policy")
+    needs = PACKAGES if _LAZY[name].startswith(("experiments", "envs")) else ("backbones", "policy")
     module = import_own(_LAZY[name], needs)
-    return module if name == "grounding" else getattr(module, name)
+    return module if name in ("benchmark", "grounding") else getattr(module, name)

@@ -36,13 +36,19 @@ def layout(backbone: Backbone, inputs: Inputs, views: int, length: int) -> Layou
 
 def _vision_text(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
     config, pixels = backbone.vision.config, inputs["pixel_values"][0]
+    seen = length - inputs["input_ids"].shape[1]
+    if backbone.stages:  # its last grid has a cell for every 32 pixels, rounded up
+        rows, columns = (-(-side // 32) for side in pixels.shape[2:])
+        if seen != len(pixels) * rows * columns:
+            return None
+        cells = torch.arange(seen).view(-1, rows, columns)
+        return Layout(_restored(pixels, backbone.prepare.image_processor), cells)
     if config.model_type not in LEADING or not isinstance(patch := config.patch_size, int):
         return None
     leading, (rows, columns) = (
         LEADING[config.model_type](config),
         (n // patch for n in pixels.shape[2:]),
     )
-    seen = length - inputs["input_ids"].shape[1]
     if seen != len(pixels) * (leading + rows * columns):
         return None
     positions = torch.arange(seen).view(len(pixels), -1)[:, leading:].reshape(-1, rows, columns)
@@ -80,7 +86,7 @@ def _moonvit(backbone: Any, inputs: Inputs, length: int) -> Layout | None:
         "(batch view row column) rgb h w -> batch view (row h) (column w) rgb",
         batch=len(inputs["input_ids"]), row=rows, column=columns,
     )[0]  # fmt: skip
-    slots = inputs["input_ids"][0] == backbone.placeholder_id
+    slots = inputs["input_ids"][0] == backbone.prepare.placeholder_id
     return _in_prompt((pictures + 1) / 2, slots, rows // 2, columns // 2, length)
 
 

@@ -18,6 +18,7 @@ from octap.errors import OctapError, naming, require
 from octap.formats import read_json
 
 ON_CUSTOM = "On benchmark=custom"  # which alone has the options that a refusal names
+RECIPE = "meta/octap.json"  # in a dataset that Octap collected: its settings
 LOOKED_AT = 50  # episodes, evenly spaced, whose timestamps are held to the stated rate
 
 
@@ -45,6 +46,8 @@ class LeRobotDemonstrations(Demonstrations):
         needed = (path for path in root.glob("meta/**/*") if "stats" not in path.name)
         with reading(f"cannot read the dataset at {root}", FAULTS, needed):
             self.info = read_json(root / "meta" / "info.json")
+            if (root / RECIPE).exists():
+                self.stride = read_json(root / RECIPE).get("stride", 1)
             self.modality = read_json(self.described) if self.described.exists() else {}
             with naming("info.json" + " or modality.json" * bool(self.modality), FAULTS):
                 self.features = features = Features(self.info["features"], self.modality)
@@ -109,6 +112,9 @@ class LeRobotDemonstrations(Demonstrations):
         entry, found = self.layout.episodes[episode], {}
         with self._reading(episode):
             require(frame < entry.length, f"it has no frame {frame}")
+            require(
+                frame % self.stride == 0, f"collect.stride={self.stride} left frame {frame} undrawn"
+            )
             for key, clip in entry.videos.items():
                 found[key] = read_frame(clip.file, self._frames(entry, key)[frame])
             for key, image in self._in_table(entry, frame).items():

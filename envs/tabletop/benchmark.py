@@ -9,32 +9,24 @@ from envs.benchmark import (
     Episode,
     Installation,
     Provenance,
-    SimulatedBenchmark,
-    TrainingData,
     episode_stream,
 )
-from envs.demonstrations import Folder, require_root
-from envs.readers.lerobot_reader import LeRobotDemonstrations
+from envs.collected import CollectedBenchmark
 from envs.tabletop.baselines import baselines
 from envs.tabletop.scenes import SPLITS, draw_scene, instruction, nameable
 from envs.workers import SimulatorSpec
-from octap.errors import naming, require
-from octap.formats import read_json
 
 # Three times what the expert takes.
 STEP_LIMITS = {"lift": 48, "place": 96, "select": 48, "relate": 48}
-RECIPE = "meta/octap.json"  # in a dataset: the settings that it was collected with
-RECIPE_KINDS = {
-    "tasks": list, "episodes": int, "randomised": bool, "image_size": int, "seed": int,
-    "version": int,
-}  # fmt: skip
 
 
 @dataclass
-class Tabletop(SimulatedBenchmark):
+class Tabletop(CollectedBenchmark):
     name = "tabletop"
     tasks = tuple(STEP_LIMITS)
     default_tasks = ("lift",)  # to collect: what the default recipe has the updates to learn
+    demonstrations = 2000
+    idle = ("stride",)
     splits = SPLITS
     episodes = 100
     version = 1
@@ -55,28 +47,6 @@ class Tabletop(SimulatedBenchmark):
             "state_names": ["x", "y", "z", "opening"],
             "action_names": ["x", "y", "z", "open"],
         }
-
-    def recipe(self, root: Path) -> dict[str, Any]:
-        # Without it, nothing shows that the held-out splits really were held out.
-        require(
-            (root / RECIPE).is_file(),
-            f"{root} is not a tabletop dataset: it has no {RECIPE}. `octap collect` makes one.",
-        )
-        content = read_json(root / RECIPE)
-        with naming(f"{root / RECIPE} is damaged", (KeyError,)):
-            for key, kind in RECIPE_KINDS.items():
-                require(isinstance(content[key], kind), f"its '{key}' is of the wrong type")
-        return {key: content[key] for key in RECIPE_KINDS}
-
-    def training_data(self, root: Path) -> TrainingData:
-        require_root(root)
-        recipe = self.recipe(root)
-        require(recipe["version"] <= self.version, f"{root} was collected by a newer Octap")
-        return TrainingData(
-            [Folder(self.name, LeRobotDemonstrations(root))],
-            Provenance(recipe["tasks"], recipe["randomised"]),
-            self.embodiment(recipe["image_size"]),
-        )
 
     def test_episodes(
         self,

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from envs.registry import BENCHMARKS
+from envs.registry import kind_of
 from experiments.analysis.conditions import PERCENT, under
 from experiments.analysis.metrics import SUCCESS
 from experiments.analysis.scope import departures
@@ -54,7 +54,7 @@ def counterpart(row: Row, split: str) -> float | None:
 
 def _is_whole(row: Row, split: str) -> bool:
     """Whether it is the benchmark's own test, in every kind of scene that the paper's is."""
-    benchmark = BENCHMARKS[row.condition.benchmark]()
+    benchmark = kind_of(row.condition.benchmark)()
     published = benchmark.published()
     tasks = len(benchmark.split_tasks(split, published)) * benchmark.scene_kinds(split, published)
     return len(row.scores[split].parts) == tasks and not any(departures(row, split))

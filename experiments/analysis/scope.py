@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from envs.benchmark import Provenance, SimulatedBenchmark
-from envs.registry import BENCHMARKS
+from envs.registry import kind_of
 from envs.robotwin.benchmark import RANDOMISED_TASK
 from experiments.analysis.conditions import listing
 from experiments.analysis.sections import Row
@@ -27,7 +27,7 @@ def departures(row: Row, split: str) -> Iterator[str]:
         yield f"trained on {source} data"
     if any(value.endswith(PLACEHOLDERS) for each in score.origin.facts.values() for value in each):
         yield "evaluated among placeholder assets"
-    kind = BENCHMARKS.get(row.condition.benchmark)
+    kind = kind_of(row.condition.benchmark)
     split = split.removesuffix(f"_v{score.revision}")
     if not (kind and issubclass(kind, SimulatedBenchmark) and split in kind.splits):
         return

@@ -175,6 +175,7 @@ def _scored(score: Score, tally: Tally, runs: dict[int, Outcomes], expected: Epi
         score,
         sample=Sample(means, trials if kind.is_rate else None),
         parts=parts or {task: fmean(each) for task, each in tasks.items()},
+        tasks={task: (each, wanted[task]) for task, each in tasks.items()},
         episode_list=(tally.origin.shared["protocol"], expected),
         failures={why: 100 * n / score.episodes for why, n in failures.items()},
         baselines={name: 100 * n / baselines[""] for name, n in baselines.items() if name},

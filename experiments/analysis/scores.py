@@ -74,6 +74,8 @@ class Score:
     sample: Sample | None = None  # None while episodes are missing: the first are not typical
     missing: Sequence[str] = ()
     parts: Mapping[str, float] = field(default_factory=dict)  # by task, or action dimension
+    # By task: each seed's score, and the episodes behind one.
+    tasks: Mapping[str, tuple[list[float], int]] = field(default_factory=dict, kw_only=True)
     episode_list: Hashable = None  # equal where the same episodes were rolled out
     origin: Origin = field(default_factory=Origin)
     failures: Mapping[str, float] = field(default_factory=dict)  # percent of episodes, by reason

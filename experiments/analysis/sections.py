@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envs.benchmark import STOCK_PLANNER, Provenance
-from envs.registry import BENCHMARKS
+from envs.registry import kind_of
 from experiments.analysis.conditions import (
     EPISODES,
     IN_DISTRIBUTION,
@@ -225,7 +225,7 @@ def _eval_defaults(benchmark: str, runs: Sequence[Run]) -> dict[str, Any]:
     """The values that a variant leaves unsaid."""
     defaults = {"eval.control": "none", "eval.seed": 0, "eval.precision": "auto"}
     defaults["eval.planner"] = STOCK_PLANNER
-    defaults["eval.episodes"] = getattr(BENCHMARKS.get(benchmark), "episodes", None)
+    defaults["eval.episodes"] = getattr(kind_of(benchmark), "episodes", None)
     for run in runs[:1]:
         defaults |= {"eval.execute": run.settings.get("policy.horizon"), "eval.tasks": run.tasks}
     return {key: value for key, value in defaults.items() if value is not None}
@@ -243,8 +243,8 @@ def _planned_splits(
     if own and any(under(key, "eval.tasks") for key in condition.evaluation):
         return own  # some splits have none of the chosen tasks
     seen = [split for scores in found.values() for split in scores]
-    benchmark = BENCHMARKS.get(planned.benchmark)
+    benchmark = kind_of(planned.benchmark)
     if not hasattr(benchmark, "splits"):
         return list(dict.fromkeys(seen or ["held_out"]))
     data = runs[0].provenance if runs else Provenance([], randomised="clean2random" not in seen)
-    return list(dict.fromkeys([*own, *BENCHMARKS[planned.benchmark]().splits_for(data)]))
+    return list(dict.fromkeys([*own, *kind_of(planned.benchmark)().splits_for(data)]))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from backbones import hardware
 from backbones.base import Answer, GenerativeBackbone
 from backbones.config import BackboneConfig
 from backbones.registry import build_generative, family
-from envs.benchmark import Installation, SimulatedBenchmark
+from envs.benchmark import SimulatedBenchmark
+from envs.collected import CollectedBenchmark
 from envs.registry import get_benchmark
 from envs.tabletop.benchmark import Tabletop
 from envs.workers import start_workers
@@ -22,7 +23,7 @@ from experiments.commands.gpu_report import check_gpu
 from experiments.config.commands import DoctorCommand
 from experiments.config.groups import GroupFiles
 from experiments.config.options import Job
-from experiments.config.sections import installation, require_options
+from experiments.config.sections import EvalConfig, configured, installation, require_options
 from experiments.data.dataset import Dataset
 from experiments.runtime.cores import usable_cores
 from octap.console import Row, counted, print_table, say
@@ -85,7 +86,7 @@ def _check(name: str, check: Callable[[], str | None]) -> Row:
 
 def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
     settings = asdict(command.benchmark) if command.benchmark else {"name": Tabletop.name}
-    benchmark = get_benchmark(settings)
+    benchmark = configured(get_benchmark(settings), command.eval)
 
     def read() -> str:
         dataset = Dataset(settings, command.data.root, command.cache.root, usable_cores())
@@ -102,26 +103,31 @@ def _benchmark_rows(command: DoctorCommand) -> Iterator[Row]:
             "task", benchmark.tasks[:1] if named is None else named, benchmark.tasks
         ):
             name = f"{benchmark.name}, {task}" if named else benchmark.name
-            yield _check(name, partial(_simulate, benchmark, installation(command.eval), task))
+            yield _check(name, partial(_simulate, benchmark, command.eval, task))
     else:
         require(command.data.root, f"{benchmark.name} has no simulator; name its data.root")
 
 
-def _simulate(benchmark: SimulatedBenchmark, installed: Installation, task: str) -> str:
-    described, episode = benchmark.trial(installed, task)
-    embodiment = build_embodiment(described)
+def _simulate(benchmark: SimulatedBenchmark, config: EvalConfig, task: str) -> str:
+    described, episode = benchmark.trial(installed := installation(config), task)
+    episode = replace(episode, step_limit=config.step_limit or episode.step_limit)
     with start_workers(benchmark.simulator(described, installed), 1) as [worker]:
-        first = worker.call("reset", asdict(episode))["observation"]
-        # On every benchmark, a state is also the action that holds the robot still.
-        worker.call("step", np.stack([first["state"]] * 2))
+        first = (status := worker.call("reset", asdict(episode)))["observation"]
+        # Unless it says otherwise, a state is also an action that it takes.
+        worker.call("step", np.stack([status.get("idle", first["state"])] * 2))
         again = worker.call("reset", asdict(episode))["observation"]
-        if isinstance(benchmark, Tabletop):
+        if isinstance(benchmark, CollectedBenchmark):
             solved = worker.call("demonstrate", asdict(episode))["success"]
-            require(solved, "the expert failed; check the versions of mujoco and robosuite")
+            require(solved, "the expert failed; check the versions of the simulator's packages")
         facts = (worker.versions or {}) | benchmark.identify(installed)
-    images = [embodiment.images(seen["images"]).astype(float) for seen in (first, again)]
+    if described:  # which refuses what a policy could not take
+        (robot := build_embodiment(described)).images(first["images"]), robot.state(first["state"])
+    images = [
+        np.hstack([*map(np.ravel, seen["images"].values())]).astype(float)
+        for seen in (first, again)
+    ]
     require(images[0].std() > 1, "the images are blank; check the graphics driver")
-    states = [embodiment.state(seen["state"]) for seen in (first, again)]
+    states = [seen["state"] for seen in (first, again)]
     require(
         np.allclose(states[0], states[1], atol=1e-3)
         and np.abs(images[0] - images[1]).mean() < RENDER_NOISE,

@@ -25,6 +25,7 @@ PATHS = {
     "train.init",
     "cache.dir",
     "eval.python",
+    "eval.env_splits",
     "eval.root",
     "eval.seeds_dir",
     "dump",
@@ -34,7 +35,8 @@ PATHS = {
 
 AS_TYPED = PATHS | {
     "backbone.name", "backbone.model.revision", "backbone.text_model.revision",
-    "benchmark.instruction", "host", "query", "token", "train.project",
+    "benchmark.instruction", "eval.env", "eval.instruction",
+    "host", "query", "token", "train.project",
     "backbone.prompt", "prompt",
 }  # fmt: skip
 

@@ -232,7 +232,18 @@ COMMANDS = {
     ),
     "backbones": Command(PrintsTable),
     "doctor": Command(
-        DoctorCommand, reads=("data.root", "cache.dir", "eval.seeds_dir", "eval.tasks", *SIMULATOR)
+        DoctorCommand,
+        reads=(
+            "data.root",
+            "cache.dir",
+            "eval.seeds_dir",
+            "eval.tasks",
+            "eval.env",
+            "eval.env_splits",
+            "eval.instruction",
+            "eval.step_limit",
+            *SIMULATOR,
+        ),
     ),
     "ground": Command(GroundCommand, ("image", "out")),
 }

@@ -11,6 +11,7 @@ import yaml
 from hydra import compose, initialize_config_module
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -22,6 +23,7 @@ from omegaconf import DictConfig
 from omegaconf._utils import get_yaml_loader
 
 import conf
+from envs.registry import plugins
 from octap.errors import OctapError, naming, require, require_known, require_text
 from octap.formats import NOT_UTF_8
 
@@ -39,7 +41,9 @@ class GroupFiles:
 
     def named(self, group: str) -> dict[str, Path]:
         files = (file for folder in (OURS, *self.theirs) for file in folder.glob(f"{group}/*.yaml"))
-        return dict(sorted((file.stem, file) for file in files))
+        offered = plugins() if group == "benchmark" else {}  # which need no file
+        places = {name: Path(point.module) for name, point in offered.items()}
+        return dict(sorted((places | {file.stem: file for file in files}).items()))
 
     def find(self, group: str, name: str) -> Path:
         for file in (folder / group / f"{name}.yml" for folder in self.theirs):
@@ -59,6 +63,8 @@ class GroupFiles:
         """`conf/NAME.yaml`, with Hydra's own settings. Hydra stays set up while it is in use."""
         places = (QuotedString(f"saved://{f}", Quote.single).with_quotes() for f in self.theirs)
         search = [f"hydra.searchpath=[{place}]" for place in places]
+        for offered in plugins():
+            ConfigStore.instance().store(offered, {"name": offered}, group="benchmark")
         SourcesRegistry.instance().register(SavedFiles)
         with _apart_from_the_callers(), initialize_config_module("conf", version_base="1.3"):
             yield compose(name, [*overrides, *search], return_hydra_config=True)

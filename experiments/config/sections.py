@@ -4,10 +4,14 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from omegaconf._utils import get_yaml_loader
 from platformdirs import user_cache_path, user_data_path
 
 from envs.benchmark import STOCK_PLANNER, Benchmark, Installation
+from envs.gym.benchmark import Gym
+from experiments.config.groups import read_yaml
 from octap.errors import require, require_at_least, require_at_most, require_known
 from octap.fields import option
 
@@ -149,6 +153,9 @@ class EvalConfig:
     python: str | None = option(None, affects_result=False)
     root: str | None = option(None, affects_result=False)
     planner: str = "curobo"  # robotwin
+    env: str | None = option(None, absent=None)  # gym
+    instruction: str | None = option(None, absent=None)
+    env_splits: str | None = option(None, affects_result=False)  # a split's protocol covers it
     seeds_dir: str | None = option(None, affects_result=False)
     shard: str | None = option(None, affects_result=False)
     timeout: float = option(600, affects_result=False)
@@ -175,6 +182,31 @@ def installation(config: EvalConfig) -> Installation:
     seeds = Path(config.seeds_dir or user_data_path("octap") / "robotwin")
     root = Path(config.root) if config.root else None
     return Installation(config.python, root, seeds, config.timeout, config.planner)
+
+
+def configured[B: Benchmark](benchmark: B, config: EvalConfig) -> B:
+    """As this evaluation plays it."""
+    if not isinstance(benchmark, Gym):
+        for key in ("env", "instruction", "env_splits"):
+            require(getattr(config, key) is None, f"eval.{key} needs benchmark=gym")
+        return benchmark
+    splits = _read_splits(Path(config.env_splits)) if config.env_splits else {}
+    return (
+        benchmark.playing(config.env, config.instruction or "", splits) if config.env else benchmark
+    )
+
+
+def _read_splits(file: Path) -> dict[str, Any]:
+    splits = read_yaml(file, get_yaml_loader())
+    require(
+        isinstance(splits, dict)
+        and all(
+            re.fullmatch(r"\w+", str(name), re.ASCII) and isinstance(name, str) for name in splits
+        )
+        and all(isinstance(arguments, dict) for arguments in splits.values()),
+        f"{file} must map each split's name, of letters, digits and _, to its arguments",
+    )
+    return dict(splits)
 
 
 def require_options(benchmark: Benchmark, config: EvalConfig) -> None:

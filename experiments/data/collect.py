@@ -1,4 +1,4 @@
-"""`octap collect`: the scripted expert's episodes. Tabletop's become a LeRobot dataset."""
+"""`octap collect`: the scripted expert's episodes. All but RoboTwin's become a LeRobot dataset."""
 
 import shutil
 from collections import Counter
@@ -7,12 +7,16 @@ from contextlib import closing
 from dataclasses import asdict
 from itertools import batched, count, takewhile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from envs.benchmark import Installation
+from envs.collected import CollectedBenchmark
+from envs.readers.lerobot_reader import RECIPE
 from envs.readers.lerobot_writer import EPISODES_PER_FILE, Recording, join_parts, write_part
 from envs.registry import get_benchmark
 from envs.robotwin.benchmark import RoboTwin
-from envs.tabletop.benchmark import RECIPE, Tabletop
 from envs.workers import Worker, call_each, start_workers
 from experiments.config.commands import CollectCommand
 from experiments.config.options import Job
@@ -27,7 +31,6 @@ from octap.errors import OctapError, chosen, naming, require
 from octap.formats import digest, read_lines, staged, write_json, write_lines
 
 SCENES, CHECKSUM = "scenes.jsonl", "checksum"  # in a part
-TABLETOP_EPISODES = 2000
 
 type Scene = tuple[str, int]  # its task and number
 
@@ -35,29 +38,34 @@ type Scene = tuple[str, int]  # its task and number
 def collect(job: Job[CollectCommand]) -> None:
     command = job.config
     benchmark, config = get_benchmark(asdict(command.benchmark)), command.collect
-    if not isinstance(benchmark, Tabletop | RoboTwin):
+    if not isinstance(benchmark, CollectedBenchmark | RoboTwin):
         raise OctapError(f"{benchmark.name} has no scripted expert")
     require_options(benchmark, command.eval)
-    idle = "stride" if isinstance(benchmark, Tabletop) else "image_size"
-    require(
-        getattr(config, idle) == getattr(CollectConfig, idle),
-        f"collect.{idle} does nothing on {benchmark.name}",
-    )
-    usual = benchmark.default_tasks if isinstance(benchmark, Tabletop) else benchmark.tasks
+    for idle in ("image_size",) if isinstance(benchmark, RoboTwin) else benchmark.idle:
+        require(
+            getattr(config, idle) == getattr(CollectConfig, idle),
+            f"collect.{idle} does nothing on {benchmark.name}",
+        )
+    usual = benchmark.tasks if isinstance(benchmark, RoboTwin) else benchmark.default_tasks
     tasks = chosen("task", usual if config.tasks is None else config.tasks, benchmark.tasks)
-    out = Path(command.out).resolve()
-    if isinstance(benchmark, RoboTwin):
-        collect_robotwin(benchmark, tasks, config, installation(command.eval), out)
-    else:
-        _collect_tabletop(benchmark, tasks, config, out)
+    write: Any = collect_robotwin if isinstance(benchmark, RoboTwin) else _collect_lerobot
+    write(benchmark, tasks, config, installation(command.eval), Path(command.out).resolve())
 
 
-def _collect_tabletop(
-    benchmark: Tabletop, tasks: list[str], config: CollectConfig, out: Path
+def _collect_lerobot(
+    benchmark: CollectedBenchmark,
+    tasks: list[str],
+    config: CollectConfig,
+    installed: Installation,
+    out: Path,
 ) -> None:
-    episodes = config.episodes or TABLETOP_EPISODES
+    episodes = config.episodes or benchmark.demonstrations
     recipe = asdict(config) | {"episodes": episodes, "tasks": tasks, "version": benchmark.version}
-    del recipe["workers"], recipe["stride"]
+    del recipe["workers"]
+    if benchmark.name == "tabletop":  # whose recipes have never had these two
+        del recipe["stride"]
+    else:
+        recipe["benchmark"] = benchmark.name
     with exclusive(out.with_name(f".{out.name}.lock"), out):
         if (out / RECIPE).exists():
             require_same(out, {"collect": benchmark.recipe(out)}, {"collect": recipe})
@@ -71,7 +79,7 @@ def _collect_tabletop(
         processes = config.workers or min(usable_cores(), 8)
         begun = out.with_name(f".{out.name}.begun")
         with (
-            start_workers(benchmark.simulator(embodiment, Installation()), processes) as workers,
+            start_workers(benchmark.simulator(embodiment, installed), processes) as workers,
             naming(f"cannot write {out}", (OSError,)),
             staged(out) as draft,
             closing(_parts(benchmark, quota, config, workers, begun / digest(recipe))) as parts,
@@ -83,7 +91,7 @@ def _collect_tabletop(
 
 
 def _parts(
-    benchmark: Tabletop,
+    benchmark: CollectedBenchmark,
     quota: Counter[str],
     config: CollectConfig,
     workers: list[Worker],
@@ -119,7 +127,7 @@ def _is_intact(part: Path) -> bool:
 
 
 def _successes(
-    benchmark: Tabletop,
+    benchmark: CollectedBenchmark,
     quota: Counter[str],
     config: CollectConfig,
     workers: list[Worker],
@@ -128,10 +136,13 @@ def _successes(
     """The expert's after `done`, in an order that does not depend on the number of workers."""
     wanted = quota - Counter(task for task, _ in done)
     order = ((task, index) for index in count() for task in quota)
+    if benchmark.by_task:
+        order = ((task, index) for task in quota for index in range(2 * quota[task] + 101))
     if done:
         next(scene for scene in order if scene == done[-1])
     scenes = (
         asdict(benchmark.demonstration_episode(task, index, config.seed, config.randomised))
+        | {"stride": config.stride}
         for task, index in order
         if wanted[task]
     )
@@ -139,9 +150,14 @@ def _successes(
     while wanted.total():
         episode, demonstration = next(answers)
         require(
-            episode["index"] < 2 * quota[episode["task"]] + 100, "the expert fails on most scenes"
+            episode["index"] < 2 * quota[episode["task"]] + 100 or not wanted[episode["task"]],
+            f"the expert fails on most scenes of {episode['task']}",
         )
         if demonstration["success"] and wanted[episode["task"]]:
             wanted[episode["task"]] -= 1
-            rows = demonstration["images"], demonstration["state"], demonstration["actions"]
+            state, drawn = demonstration["state"], demonstration["images"]
+            images = {c: np.zeros((len(state), *x.shape[1:]), np.uint8) for c, x in drawn.items()}
+            for camera, frames in drawn.items():  # the others stay black, and are never read
+                images[camera][:: config.stride] = frames
+            rows = images, state, demonstration["actions"]
             yield (episode["task"], episode["index"]), Recording(*rows, episode["instruction"])

@@ -63,6 +63,7 @@ def _with_its_studys(job: Job[EvalCommand], run: Path) -> Job[EvalCommand]:
         return job
     # Only what affects the result: a stored file never names a program to run.
     settings = result_settings(planned.evaluation) | {"eval.splits": planned.splits}
+    settings.pop("eval.env", None)
     given = [text for text in job.line[1:] if not text.startswith("--config-dir")]
     return Options("eval", job.config_dir).jobs([*to_arguments(settings), *given])[0]
 

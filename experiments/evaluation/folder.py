@@ -11,7 +11,7 @@ from typing import Any, Self
 from envs.benchmark import STOCK_PLANNER, SimulatedBenchmark
 from envs.registry import get_benchmark
 from experiments.config.commands import EvalCommand
-from experiments.config.sections import EvalConfig, require_options
+from experiments.config.sections import EvalConfig, configured, require_options
 from experiments.config.settings import label, result_settings, spell
 from experiments.evaluation.checkpoints import chosen_updates
 from experiments.evaluation.episodes import plan_tasks
@@ -50,7 +50,7 @@ class Evaluation:
         self.home, self.run = Path(command.run), Run.read(Path(command.run))
         self.policy = self.home / "policy"
         self.update: int | None = None  # of a kept policy; None for the final one
-        self.benchmark = get_benchmark(self.run.section("benchmark"))
+        self.benchmark = configured(get_benchmark(self.run.section("benchmark")), command.eval)
         self.config, changes = command.eval, result_settings(changes)
         require_options(self.benchmark, command.eval)
         if isinstance(self.benchmark, SimulatedBenchmark):
@@ -59,7 +59,7 @@ class Evaluation:
                 changes[f"eval.{key}"] = getattr(self.config, key)
         if command.eval.planner != STOCK_PLANNER:  # even where a group's file chose it
             changes["eval.planner"] = command.eval.planner
-        for key in ("delay", "rtc"):
+        for key in ("delay", "rtc", "env", "instruction"):
             changes[f"eval.{key}"] = getattr(command.eval, key) or None
         if command.eval.precision == "int8":
             changes["eval.precision"] = "int8"

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from threading import Event, Thread
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +23,7 @@ from octap.console import say
 from octap.formats import append_line, read_lines
 
 LINGER = 600  # seconds that a signalled job may take to end
+ONE_CORE = {CORES: "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 PEER_CHECK = 30  # seconds between looks at other processes' outcomes
 
 
@@ -31,6 +32,13 @@ class Task:
     name: str
     steps: list[list[str]]  # arguments of `octap`, run until one fails
     work: str = ""  # equal for tasks that write the same files, however they were spelled
+
+
+class Neighbours(NamedTuple):
+    """What tasks share that run in threads, since only the main thread hears a signal."""
+
+    signals: list[int]
+    children: list[subprocess.Popen[str]]
 
 
 @dataclass(frozen=True)
@@ -42,28 +50,26 @@ class Runner:
     processes: int
     slots: list[str]  # where tasks share a machine: the GPUs that each may have
     submitted: bool  # through submitit
-    # Shared by the tasks that run side by side in this process's threads.
-    variables: dict[str, str] = field(default_factory=dict)
-    signals: list[int] = field(default_factory=list)
-    children: list[subprocess.Popen[str]] = field(default_factory=list)
+    neighbours: Neighbours | None = None
 
     def side_by_side(self, count: int) -> None:
         """Each on one thread, even the last: the number of threads changes a run's rounding."""
-        self.variables.update({CORES: "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
+        runner = replace(self, neighbours=(shared := Neighbours([], [])))
 
         def stop() -> None:
-            for child in self.children:
+            for child in shared.children:
                 child.terminate()
 
-        with holding(self.signals, then=stop), ThreadPoolExecutor(count) as pool:
-            list(pool.map(self, (SimpleNamespace(task=n) for n in range(len(self.tasks)))))
+        with holding(shared.signals, then=stop), ThreadPoolExecutor(count) as pool:
+            list(pool.map(runner, (SimpleNamespace(task=n) for n in range(len(self.tasks)))))
 
     def __call__(self, config: Any) -> None:
         number, cluster = config.task, self._cluster()
         rank, ranks = int(cluster.get("RANK", 0)), int(cluster.get("WORLD_SIZE", 1))
         outcome = self.folder / f"{number}.{rank}.outcome"
         outcome.unlink(missing_ok=True)  # from before a requeue
-        with self.slot() as gpus, holding(self.signals) as signals:
+        heard = self.neighbours.signals if self.neighbours else None
+        with self.slot() as gpus, holding(heard) as signals:
             failure = None
             for step in self.tasks[number].steps:
                 if not (failure or signals):
@@ -133,7 +139,8 @@ class Runner:
             holding(signals, then=child.terminate),
         ):
             assert child.stdout
-            self.children.append(child)
+            if self.neighbours:
+                self.neighbours.children.append(child)
             if signals:  # which came as it started
                 child.terminate()
             if self.submitted and step[0] == "train":
@@ -173,7 +180,7 @@ class Runner:
             with suppress(Timeout), FileLock(self.folder / f"slot-{number}.lock", timeout=0.1):
                 yield {"CUDA_VISIBLE_DEVICES": gpus}
                 return
-        yield {}
+        yield ONE_CORE if self.neighbours else {}
 
     def _pass_on(self, signals: list[int]) -> None:
         """Once the checkpoint is safe."""

@@ -9,6 +9,7 @@ from experiments.analysis import paper, scope
 from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import SAME_WEIGHTS
 from experiments.analysis.derived.average import averaged_splits, averages
+from experiments.analysis.derived.groups import by_group
 from experiments.analysis.metrics import HELD_OUT_ERROR, KNOWN, SUCCESS, Metric
 from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Estimate
@@ -22,6 +23,7 @@ COLUMNS = {
     "verdicts": f"benchmark,split,a,b,verdict,also_differ_in,{PAIR_MARKS}",
     "seeds": f"{SCORE},name,seed,value,scope",
     "tasks": f"{SCORE},task,METRIC,{MARKS}",
+    "groups": f"{SCORE},group,METRIC,ci_low,ci_high,{MARKS}",
     "drop": f"{SCORE},drop,ci_low,ci_high,{MARKS}",
     "failures": f"{SCORE},reason,percent,{MARKS}",
     "baselines": f"{SCORE},solver,success,{MARKS}",
@@ -65,6 +67,8 @@ def _lines(analysis: Analysis) -> Iterator[tuple[str, Sequence[object]]]:
                 yield "seeds", [*names, marks[0], seed, f"{value:.4f}", marks[1]]
             for task, value in () if section.metric == HELD_OUT_ERROR else score.parts.items():
                 yield "tasks", [*names, *_inert(task), f"{value:.2f}", *marks]
+            for group, estimate in by_group(score).items():
+                yield "groups", [*names, group, *_numbers(estimate), *marks]
             for reason, value in score.failures.items():
                 yield "failures", [*names, *_inert(reason), f"{value:.2f}", *marks]
             for solver, value in score.baselines.items():

@@ -9,6 +9,7 @@ from experiments.analysis.checks import Analysis
 from experiments.analysis.comparisons import OTHER_EPISODES, Comparison
 from experiments.analysis.conditions import IN_DISTRIBUTION, split_order
 from experiments.analysis.derived.average import averaged_splits, averages
+from experiments.analysis.derived.groups import by_group
 from experiments.analysis.metrics import HELD_OUT_ERROR
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
@@ -37,6 +38,7 @@ def tables(analysis: Analysis) -> dict[str, Table]:
     section = analysis.section
     made = {
         section.metric.topic: _scores(section),
+        "groups": _groups(section),
         "gaps": _gaps(analysis),
         "drop": _drops(section),
         "failures": _failures(section),
@@ -85,6 +87,30 @@ def _scores(section: Section) -> Table:
         caption += " In brackets: a solver with perfect control that knows nothing, or only that."
     header = ["", "seeds", *map(section.shown, section.splits), *["average"] * bool(means)]
     return Table(_about(caption, section.rows), header, rows)
+
+
+def _groups(section: Section) -> Table:
+    found = {
+        f"{row.name}, {section.shown(split)}": (score, groups)
+        for row in section.rows
+        for split in section.splits
+        if (score := row.scores.get(split)) and (groups := by_group(score))
+    }
+    columns = list(dict.fromkeys(name for _, groups in found.values() for name in groups))
+
+    def cell(score: Score, estimate: Estimate | None) -> Cell:
+        value, interval = _numbers(estimate) if estimate else ("–", "")
+        return Cell(value + _alone(score) * bool(estimate), interval)
+
+    rows = [
+        (name, [cell(score, groups.get(column)) for column in columns])
+        for name, (score, groups) in found.items()
+    ]
+    caption = (
+        "Success by group of tasks, in percent. Published scores are the mean of the groups, in "
+        "which a hard task weighs more; every other table and test here has the mean of the tasks."
+    )
+    return Table(_about(caption, section.rows), ["", *columns], rows)
 
 
 def _solvers(section: Section, means: dict[Row, Score]) -> Iterator[tuple[str, list[Cell]]]:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from envs.benchmark import Benchmark, Provenance, SimulatedBenchmark
-from envs.registry import BENCHMARKS, get_benchmark
-from envs.tabletop.benchmark import Tabletop
+from envs.collected import CollectedBenchmark
+from envs.registry import get_benchmark, kind_of
 from experiments.config.arguments import FREE_FORM, MOST_RUNS, PATHS, split_argument
 from experiments.config.commands import StudyCommand
 from experiments.config.options import Job, Options
+from experiments.config.sections import configured
 from experiments.config.settings import result_settings
 from experiments.data.roots import read_roots
 from experiments.evaluation.checkpoints import chosen_updates
@@ -104,9 +105,6 @@ class Design:
         count = prod(map(len, self.axes)) * len(self.file.seeds)
         require(count <= MOST_RUNS, f"that is {count:,} runs, and a study may have {MOST_RUNS:,}")
         require(max(self.file.seeds) < 2**32, "a seed must be from 0 to 4294967295")
-        splits = {s: None for kind in BENCHMARKS.values() for s in getattr(kind, "splits", ())}
-        for split in (*self.file.splits, *self.file.primary):
-            require_known("split", split, splits)
         self.conditions = [self._condition(choices) for choices in product(*self.axes)]
         self._check_conditions()
         self.pairs = self._pairs()
@@ -151,7 +149,10 @@ class Design:
         }
         with naming(name):
             collect = None
-            if settings["benchmark"] == Tabletop.name and "data.root" not in settings:
+            if (
+                issubclass(kind_of(settings["benchmark"]) or object, CollectedBenchmark)
+                and "data.root" not in settings
+            ):
                 settings["data.root"] = str(home / "data")
                 collect = self._job("collect", settings | {"out": settings["data.root"]})
             for key in () if collect else settings:
@@ -163,6 +164,9 @@ class Design:
                 train = self._job("train", settings | {"out": "-", "train.updates": str(updates)})
             train.config.train.parts(self.launcher.ranks)
             benchmark = get_benchmark(asdict(train.config.benchmark))
+            benchmark = configured(
+                benchmark, self._job("eval", settings | {"run": "-"}).config.eval
+            )
             evaluate = self._evaluation(benchmark, settings, collect)
             every, final = train.config.train.keep_every, train.config.train.updates
             kept = range(every, final, every) if every else ()
@@ -178,14 +182,15 @@ class Design:
             return self._job("eval", settings | {"run": "-"})
         if self.file.splits:
             own = [split for split in self.file.splits if split in benchmark.splits]
-            require(own, f"`splits` names none of {', '.join(benchmark.splits)}")
+            if not own:
+                require_known("split", self.file.splits[0], benchmark.splits)
             settings = {"eval.splits": ",".join(own)} | settings
         job = self._job("eval", settings | {"run": "-"})
         require(
             self.launcher.nodes == 1 or job.config.eval.seeds_dir or not benchmark.searches_seeds,
             "nodes must have the same scenes; give them one eval.seeds_dir=FOLDER on a shared disk",
         )
-        if collect or not isinstance(benchmark, Tabletop):
+        if collect or not isinstance(benchmark, CollectedBenchmark):
             plan_tasks(benchmark, job.config.eval, expected_data(benchmark, collect))
         return job
 
@@ -201,11 +206,9 @@ class Design:
         return options.jobs(own, hint="a study varies settings through its `ablations`")[0]
 
     def _check_conditions(self) -> None:
-        for split in self.file.splits:
-            has = any(
-                split in getattr(condition.benchmark, "splits", ()) for condition in self.conditions
-            )
-            require(has, f"none of the study's benchmarks has the split {split}")
+        splits = {s: None for c in self.conditions for s in getattr(c.benchmark, "splits", ())}
+        for split in (*self.file.splits, *self.file.primary):
+            require_known("split", split, splits)
         known = [choice.name for axis in self.axes for choice in axis if choice.name]
         for benchmark in (condition.benchmark for condition in self.conditions):
             known += [*getattr(benchmark, "splits", ["held_out"]), *getattr(benchmark, "tasks", ())]
@@ -283,7 +286,9 @@ def expected_data(benchmark: SimulatedBenchmark, collect: Job[Any] | None) -> Pr
     if collect is None:
         return benchmark.published()
     recipe = collect.config.collect
-    return Provenance(recipe.tasks or list(Tabletop.default_tasks), recipe.randomised)
+    return Provenance(
+        recipe.tasks or list(getattr(benchmark, "default_tasks", ())), recipe.randomised
+    )
 
 
 def _axes(file: StudyFile) -> list[list[Choice]]:

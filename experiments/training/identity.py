@@ -114,7 +114,7 @@ def describe(
     contents: dict[str, str],
     data: Dataset,
     dtype: torch.dtype,
-    parent: Parent | None,
+    parent: Parent | None = None,
 ) -> Run:
     seen = parent.seen(data.benchmark.name, data.provenance) if parent else data.provenance
     # Backbone and seed have columns of their own. A dataset has no default, so it is always named.

@@ -15,7 +15,8 @@ def look(backbone, images):
 
     with torch.no_grad(), backbone.blocks()[0].register_forward_pre_hook(keep, with_kwargs=True):
         length = backbone(inputs).mask.shape[1]
-    return layout(backbone, inputs, len(images), length), entering[0].flatten(0, 1)
+    tokens = backbone.tokens(0, entering[0]) if entering[0].ndim == 4 else entering[0]
+    return layout(backbone, inputs, len(images), length), tokens.flatten(0, 1)
 
 
 @pytest.mark.parametrize("name", ENTRIES)

@@ -13,6 +13,7 @@ from experiments.config.sections import EvalConfig
 from experiments.evaluation.rollouts import roll_out
 from octap import Policy
 from octap.formats import read_lines
+from policy.playing import Player
 
 TABLETOP = Tabletop()
 FEW = ["eval.episodes=3", "eval.splits=in_distribution", "eval.workers=2"]
@@ -29,6 +30,9 @@ class Obedient:
 
     def __init__(self, plans):
         self.plans, self.calls, self.images = plans, {}, []
+
+    def player(self, *timing):
+        return Player(8, (), *timing)
 
     def sample_chunks(self, observations, rngs):
         chunks = []

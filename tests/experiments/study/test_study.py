@@ -18,8 +18,10 @@ from experiments.launch.launcher import Launcher
 from experiments.launch.slurm import QueueWatcher, begin, require_not_queued
 from experiments.launch.sweep import _tasks
 from experiments.launch.task import Runner, Task
+from experiments.runtime.cores import usable_cores
 from experiments.study.design import Design
 from experiments.study.manifest import write_manifest
+from experiments.study.run import _at_once
 from octap import OctapError
 from octap.formats import append_line, read_lines
 
@@ -125,7 +127,17 @@ def test_a_stopped_study_saves_and_leaves_no_process(number, study, tmp_path):
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     wait_until(lambda: all(map(has_ended, started)), 60)
     assert [int(folder.name) for folder in (run / "checkpoints").iterdir()] == updates(run)[-1:]
-    assert len(list(run.parents[1].glob("*/seed=*"))) == 1
+    assert len(list(run.parents[1].glob("*/seed=*"))) <= usable_cores()  # no other was begun
+
+
+def test_small_runs_get_a_core_each(study, monkeypatch):
+    def at_once(*more):
+        [job] = Options("study").jobs(study)
+        return _at_once(Design(job, more))
+
+    monkeypatch.setenv("OCTAP_CORES", "2")
+    assert at_once() == 2
+    assert at_once("hydra/launcher=basic") == at_once("backbone.mode=finetune") == 0
 
 
 def interrupt_locally(process):

@@ -75,6 +75,7 @@ def test_what_was_given_is_refused_and_never_changed():
         choose(FOUR_BILLION, Layout(parallel="ddp"), 1280, 8, 80 * GB)
 
 
+@pytest.mark.slow
 def test_every_run_of_every_shipped_study_fits_eight_gpus(octap, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(hub, "snapshot_download", None)

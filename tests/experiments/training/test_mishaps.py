@@ -34,8 +34,8 @@ def saved(run):
 def during(monkeypatch, updates, act):
     backward = Trainer.backward
 
-    def patched(self, update, parts):
-        return backward(self, update, act(parts) if update in updates else parts)
+    def patched(self, update, batches, parts):
+        return backward(self, update, act(batches) if update in updates else batches, parts)
 
     monkeypatch.setattr(Trainer, "backward", patched)
 

@@ -1,0 +1,2 @@
+name: gym
+image_size: 224

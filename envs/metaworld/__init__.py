@@ -1,0 +1,1 @@
+"""Meta-World's MT50, under LeRobot's protocol."""
