@@ -29,6 +29,17 @@ def own_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def usual_priority():
+    """As root, lerobot's AV1 encoder leaves its caller real-time, which starves all else."""
+    yield
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) in (
+        os.SCHED_FIFO,
+        os.SCHED_RR,
+    ):
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 @pytest.fixture(scope="session")
 def octap():
     """Runs a command in this process, and requires that it succeeds."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -143,7 +144,8 @@ def write_gr1_like(root: Path, episodes: int, frames: int, as_lerobot: bool = Fa
     with TemporaryDirectory() as folder:
         for number, image in enumerate(images):
             Image.fromarray(image).save(f"{folder}/frame-{number:06d}.png", compress_level=0)
-        encode_video_frames(folder, video, FPS, overwrite=True)
+        with ThreadPoolExecutor(1) as apart:  # as root, SVT-AV1 makes its caller's thread real-time
+            apart.submit(encode_video_frames, folder, video, FPS, overwrite=True).result()
 
 
 def _video(rng: np.random.Generator, frames: int) -> np.ndarray:

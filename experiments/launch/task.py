@@ -127,10 +127,7 @@ class Runner:
             log.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
                 [sys.executable, *wrapper, "-m", "octap", *step],
-                env=os.environ
-                | self.variables
-                | variables
-                | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
+                env=os.environ | variables | {"PYTHONSAFEPATH": "1", TETHERED: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
