@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 from experiments.bench.plain_head import PlainHead
 from experiments.config.options import Options
 
-ROWS = "head_sample head_sample_fp32 head_sample_batch head_update vlm_update".split()
-ROWS += ["act_small", "small_update", "frozen_sweep", "gpu_update", "gpu_sample"]
+ROWS = "head_sample head_sample_fp32 head_sample_batch act_small small_update head_update".split()
+ROWS += ["vlm_update", "frozen_sweep", "gpu_update", "gpu_sample"]
 
 
 def test_the_baseline_head_gives_the_authors_outputs():

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-from experiments.training.snapshots import Snapshots
 from made_up_runs import write_study
 
 from experiments.commands.cli import main
@@ -15,6 +14,7 @@ from experiments.launch.logs import list_tasks
 from experiments.launch.task import Task
 from experiments.runs.attempts import attempting
 from experiments.runtime.files import exclusive
+from experiments.training.actions.snapshots import Snapshots
 from octap.formats import append_line, write_lines
 
 EVALUATION = {"eval.episodes": 4, "eval.tasks": ["lift"]}
