@@ -10,6 +10,13 @@ seeds: [0, 1, 2, 3, 4]
 names: {dinov2_small: DINOv2-small, smolvlm_256m: SmolVLM-256M}
 settings:
   collect.tasks: [select]
-  policy: tiny
-  train.updates: 5000
-  eval.episodes: 30
+  backbone.taps: 4
+  policy: small
+  policy.blocks: 8
+  policy.tokens_per_tap: 16
+  policy.width: 64
+  policy.heads: 4
+  policy.ffn_width: 128
+  train.lr: 3.0e-3
+  train.updates: 7000
+  eval.episodes: 20

@@ -1,4 +1,4 @@
-# The flow head against L1 regression on the demo's task, with learning curves.
+# The flow head against L1 regression on `lift`, with learning curves.
 benchmarks: [tabletop]
 backbones: [dinov2_small]
 ablations:
@@ -10,6 +10,8 @@ splits: [in_distribution]
 settings:
   collect.episodes: 1000
   policy: tiny
+  data.stride: 4  # so that a policy which is asked every four steps has seen such frames
+  train.updates: 1000
   train.keep_every: 250
-  eval.checkpoints: [500, 750, 1000]
-  eval.episodes: 50
+  eval.checkpoints: all
+  eval.episodes: 30

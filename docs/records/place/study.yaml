@@ -12,4 +12,4 @@ settings:
   collect.episodes: 500
   policy: tiny
   train.updates: 1000
-  eval.episodes: 50
+  eval.episodes: 30
