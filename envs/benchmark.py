@@ -81,6 +81,9 @@ class Benchmark(ABC):
     @abstractmethod
     def training_data(self, root: Path) -> TrainingData: ...
 
+    def require_alike(self, folders: Sequence[Folder]) -> None:  # noqa: B027
+        """That these may be mixed, beyond having one embodiment."""
+
 
 class SimulatedBenchmark(Benchmark):
     tasks: ClassVar[tuple[str, ...]]

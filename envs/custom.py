@@ -1,5 +1,6 @@
 """A user's own LeRobot datasets. There is no simulator, so some episodes are held out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,6 +40,14 @@ class Custom(Benchmark):
                 f"{reader.root} has no observation.state, but has {unused}. Choose with "
                 "benchmark.state_columns=A,B, or train without a state: benchmark.state_columns=[]",
             )
+        folders = [Folder(reader.root.relative_to(root).as_posix(), reader) for reader in readers]
+        self.require_alike(folders)
+        notes = list(dict.fromkeys(note for reader in readers for note in reader.doubts()))
+        provenance = Provenance([folder.name for folder in folders], False)
+        return TrainingData(folders, provenance, self._embodiment(readers[0]), notes)
+
+    def require_alike(self, folders: Sequence[Folder]) -> None:
+        readers: list[Any] = [folder.demonstrations for folder in folders]
         embodiment = self._embodiment(readers[0])
         for reader in readers[1:]:
             differing = [k for k, v in self._embodiment(reader).items() if embodiment[k] != v]
@@ -52,10 +61,6 @@ class Custom(Benchmark):
                 not differing,
                 f"{readers[0].root} and {reader.root} differ in {' and '.join(differing)}",
             )
-        folders = [Folder(reader.root.relative_to(root).as_posix(), reader) for reader in readers]
-        notes = list(dict.fromkeys(note for reader in readers for note in reader.doubts()))
-        provenance = Provenance([folder.name for folder in folders], False)
-        return TrainingData(folders, provenance, embodiment, notes)
 
     def _embodiment(self, reader: LeRobotDemonstrations) -> dict[str, Any]:
         return {

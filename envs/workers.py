@@ -54,6 +54,7 @@ class SimulatorSpec:
     deterministic: bool = False  # and a reset costs about as much as a step
     workers: int = 16  # the most to start by default
     timeout: float = 600  # seconds to wait for one reply
+    judges_chunks: bool = False  # so `step` is told, by a second argument, of a part that ends none
     egl: bool = False  # it draws with MuJoCo, and has no use for CUDA
 
 

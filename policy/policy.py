@@ -18,7 +18,7 @@ from backbones.packing import pack
 from backbones.registry import build_backbone
 from backbones.taps import Taps
 from backbones.tensor_files import write_tensors
-from octap.errors import require
+from octap.errors import naming, require
 from policy import storage
 from policy.config import HeadConfig
 from policy.cuda_graphs import Replays
@@ -285,7 +285,9 @@ class Policy(nn.Module):
         weights = np.zeros(previous.shape[:2], np.float32)
         for row, observation in enumerate(observations):
             if "previous" in observation:
-                left, delay = np.asarray(observation["previous"]), observation.get("delay", 0)
+                with naming("'previous' must be rows of numbers", (TypeError, ValueError)):
+                    left = np.asarray(observation["previous"], np.float32)
+                delay = observation.get("delay", 0)
                 require(
                     left.ndim == 2 and 0 < len(left) <= config.horizon,
                     f"'previous' must be from 1 to {config.horizon} rows of actions",

@@ -126,7 +126,12 @@ class RobocasaGr1(SimulatedBenchmark):
     def simulator(self, embodiment: dict[str, Any], installation: Installation) -> SimulatorSpec:
         options = {"width": embodiment["width"], "groups": embodiment["groups"]}
         return SimulatorSpec(
-            HERE / "sim", options, installation.python, timeout=installation.timeout, egl=True
+            HERE / "sim",
+            options,
+            installation.python,
+            timeout=installation.timeout,
+            judges_chunks=True,
+            egl=True,
         )
 
     def trial(self, installation: Installation, task: str) -> tuple[dict[str, Any], Episode]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from envs.registry import get_benchmark
 from experiments.config.sections import CacheConfig, TrainConfig
@@ -34,6 +35,12 @@ class Part(NamedTuple):
     name: str
     source: Index
     episodes: np.ndarray
+
+
+def hash_episodes(parts: Sequence[Part]) -> list[str]:
+    """By their actions, which are the same wherever a dataset lies and whichever state is read."""
+    rows = (part.source.rows(episode) for part in parts for episode in part.episodes)
+    return [xxh3_64_hexdigest(each["action"].tobytes()) for each in rows]
 
 
 class Dataset:

@@ -48,6 +48,8 @@ def read_roots(benchmark: Benchmark, root: str | Path) -> tuple[TrainingData, li
         differing = [key for key, value in data.embodiment.items() if first.get(key) != value]
         require(not differing, f"{roots[0]} and {place} differ in {' and '.join(differing)}")
     folders = [folder for data in each for folder in data.folders]
+    if len(roots) > 1:
+        benchmark.require_alike(folders)
     notes = list(dict.fromkeys(note for data in each for note in data.notes))
     merged = TrainingData(folders, Provenance.merge([d.provenance for d in each]), first, notes)
     return merged, [number for number, data in enumerate(each) for _ in data.folders]

@@ -84,6 +84,11 @@ def evaluate_run(
     """A row for each split, and the records of episodes that could not be rolled out."""
     final = Evaluation(command, changes)
     require_unchanged(final.policy, final.run)
+    if (final.config.execute or 0) % (stride := final.run.settings["data.stride"]):
+        say(
+            f"This run trained on one frame in {stride}, and is asked every "
+            f"{final.config.execute} steps, so at moments that it has not seen."
+        )
     earlier = final.of_snapshots()
     rows, errors = _evaluate_policy(command, final, ranks)
     if command.eval.checkpoints:

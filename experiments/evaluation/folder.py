@@ -127,7 +127,7 @@ def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> Ev
     require((config.execute or 1) <= horizon, f"eval.execute cannot exceed the horizon, {horizon}")
     head = run.section("policy")["head"]
     require(not config.rtc or head == "flow", "eval.rtc needs policy.head=flow")
-    Player(horizon, (), config.execute, config.delay, config.rtc)  # refuses what does not fit
+    execute = Player(horizon, (), config.execute, config.delay, config.rtc).execute
     given, every = (
         plan_tasks(benchmark, each, run.provenance)
         for each in (config, replace(config, tasks=None))
@@ -136,5 +136,5 @@ def _plainest(config: EvalConfig, benchmark: SimulatedBenchmark, run: Run) -> Ev
         config,
         tasks=None if given == every else chosen("task", config.tasks or (), benchmark.tasks),
         episodes=None if config.episodes == benchmark.episodes else config.episodes,
-        execute=None if config.execute == horizon - config.delay else config.execute,
+        execute=None if execute == horizon else execute,
     )

@@ -21,6 +21,7 @@ from experiments.runtime.files import exclusive
 from octap.console import progress, say
 from octap.errors import require
 from octap.formats import append_line, digest, read_lines, write_json, write_lines
+from policy.embodiments.relative import nearest
 from policy.policy import Observation, Policy
 from policy.scaling import SMALLEST_RANGE
 
@@ -144,4 +145,7 @@ def _errors(policy: Policy, part: Part, episode: int, config: EvalConfig) -> np.
         observations = [{**now, "history": past} for *past, now in moments]
         rngs = [episode_stream(f"{part.name}/{episode}", frame, config.seed) for frame in frames]
         chunks += list(policy.sample_chunks(observations, rngs))
-    return np.asarray(np.concatenate(chunks)[: len(actions)] - actions, np.float64)
+    predicted = np.concatenate(chunks)[: len(actions)]
+    if policy.encoding.relative:  # a composed rotation comes back in either form
+        predicted = nearest(policy.embodiment.relative_terms(), predicted, actions)
+    return np.asarray(predicted - actions, np.float64)

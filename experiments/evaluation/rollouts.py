@@ -63,7 +63,8 @@ class Rollout:
         actions = self.unsent if chunk is None else self.player.play(chunk)
         now, self.unsent = np.split(actions, [self.player.interval])
         self.chunks.append(now)
-        self.worker.send("step", now)
+        within = len(self.unsent) > 0 and self.worker.spec.judges_chunks
+        self.worker.send("step", now, *[False] * within)
 
     def record_video(self) -> np.ndarray | None:
         """A replay where that is quick, and otherwise the images that the policy was asked on."""

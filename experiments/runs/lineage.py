@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from envs.benchmark import Provenance
+from envs.registry import kind_of
 from experiments.config.commands import TrainCommand
 from experiments.runs.run import RUN_FILE, Run, digest_policy
 from octap.errors import naming, require
@@ -12,6 +13,7 @@ from octap.formats import digest, read_versioned, write_json
 from policy.location import DESCRIPTION, HUB, LINEAGE, locate
 
 FORMAT_VERSION = 1
+ANY_DATA = ("custom", "gym")  # benchmarks that do not know what their datasets hold
 
 
 @dataclass
@@ -22,13 +24,14 @@ class Lesson:
     provenance: dict[str, Any]
     data: str  # its digest
     holdout: float
+    episodes: list[str] | None = None  # a hash of each one's actions
 
     @classmethod
-    def of(cls, run: Run) -> Self:
+    def of(cls, run: Run, episodes: list[str] | None = None) -> Self:
         benchmark, named = run.section("benchmark"), run.changes.get
         seen = Provenance(run.tasks, run.randomised, named("data.planner"), named("data.source"))
         holdout = benchmark["holdout"] or 0
-        return cls(benchmark["name"], asdict(seen), run.contents["data.root"], holdout)
+        return cls(benchmark["name"], asdict(seen), run.contents["data.root"], holdout, episodes)
 
 
 @dataclass
@@ -40,19 +43,20 @@ class Parent:
 
     def seen(self, benchmark: str, own: Provenance) -> Provenance:
         """With `own`, but for its tasks, which are the ones to test. What is unknown was seen."""
-        if self.lessons is None:
-            return Provenance(
-                own.tasks, benchmark in ("tabletop", "robotwin"), own.planner, own.source
-            )
-        earlier = (each.provenance for each in self.lessons if each.benchmark == benchmark)
+        lessons = self.lessons or []
+        if not lessons or any(each.benchmark in ANY_DATA for each in lessons):
+            splits = getattr(kind_of(benchmark), "splits", ())
+            own = replace(own, randomised=own.randomised or "clean2random" in splits)
+        earlier = (each.provenance for each in lessons if each.benchmark == benchmark)
         return Provenance.merge([own, *(replace(Provenance(**each), tasks=[]) for each in earlier)])
 
-    def require_unseen(self, data: str, holdout: float) -> None:
+    def require_unseen(self, data: str, holdout: float, held_out: list[str]) -> None:
         for lesson in self.lessons or ():
+            leaked = lesson.data == data and lesson.holdout < holdout  # all that older runs tell
             require(
-                lesson.data != data or lesson.holdout >= holdout,
-                f"{self.folder} was trained on episodes that this run would hold out; give "
-                f"benchmark.holdout={lesson.holdout:g}",
+                {*held_out}.isdisjoint(lesson.episodes) if lesson.episodes else not leaked,
+                f"{self.folder} was trained on episodes that this run would hold out. Name its "
+                "datasets as it did, with its own holdout, or give benchmark.holdout=0.",
             )
 
 
@@ -70,7 +74,7 @@ def find_parent(command: TrainCommand) -> Parent | None:
     if (file := folder / LINEAGE).exists():
         stored = read_versioned(file, FORMAT_VERSION)
         with naming(f"{file} is damaged", (KeyError, TypeError)):
-            lessons = stored["lessons"] and [Lesson(**each) for each in stored["lessons"]]
+            lessons = [Lesson(**each) for each in stored["lessons"]]
             return Parent(folder, weights, stored["training"], lessons)
     if run and run.policy == weights:  # up to 0.3.0, only its run knew
         return Parent(folder, weights, run.training, [Lesson.of(run)])
@@ -85,10 +89,17 @@ def require_same_parent(folder: Path, earlier: Run, parent: Parent | None) -> No
     )
 
 
-def write_lineage(policy: Path, run: Run, parent: Parent | None, update: int | None = None) -> None:
+def write_lineage(
+    policy: Path, run: Run, episodes: list[str], parent: Parent | None, update: int | None = None
+) -> None:
     """`update` is a snapshot's."""
-    earlier = parent.lessons if parent else []
-    lessons = None if earlier is None else [asdict(each) for each in (*earlier, Lesson.of(run))]
+    # A parent of which nothing is known counts as one that learnt from any data.
+    earlier = (
+        (parent.lessons or [Lesson("custom", asdict(Provenance([], False)), "", 0)])
+        if parent
+        else []
+    )
+    lessons = [asdict(each) for each in (*earlier, Lesson.of(run, episodes))]
     training = run.training if update is None else digest([run.training, update])[:16]
     content = {"format_version": FORMAT_VERSION, "training": training, "lessons": lessons}
     write_json(policy / LINEAGE, content)

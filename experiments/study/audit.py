@@ -4,7 +4,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envs.benchmark import SimulatedBenchmark
 from experiments.data.roots import is_at_hand
+from experiments.evaluation.episodes import plan_tasks
 from experiments.evaluation.folder import Evaluation
 from experiments.runs.run import Run, earlier_run
 from experiments.study.design import StudyCondition, StudyRun
@@ -26,12 +28,9 @@ class Audit:
         train = [*condition.train.line, f"seed={run.seed}", f"out={folder}"]
         evaluate = [*condition.evaluate.line, f"run={folder}"]
         earlier = earlier_run(replace(condition.train.config, seed=run.seed, out=folder))
+        if condition.train.config.train.init or (earlier and earlier.parent):
+            _check_parent(run, earlier)
         if earlier:
-            seeded = replace(condition.train.config, seed=run.seed)
-            if seeded.train.init or earlier.parent:
-                from experiments.runs.lineage import find_parent, require_same_parent
-
-                require_same_parent(run.folder, earlier, find_parent(seeded))
             self._require_unchanged(condition, earlier, run.folder)
         if not earlier or not Path(folder, "policy").exists():
             return [train, evaluate]
@@ -60,3 +59,16 @@ class Audit:
             if (key := repr(backbone.sources())) not in self.digests:
                 self.digests[key] = digest_backbone(backbone)
             earlier.require_contents(folder, {"backbone": self.digests[key]})
+
+
+def _check_parent(run: StudyRun, earlier: Run | None) -> None:
+    """Before any training: that it is there, is the same, and leaves the study's splits unseen."""
+    from experiments.runs.lineage import find_parent, require_same_parent
+
+    condition = run.condition
+    parent = find_parent(replace(condition.train.config, seed=run.seed))
+    if earlier:
+        require_same_parent(run.folder, earlier, parent)
+    if parent and isinstance(benchmark := condition.benchmark, SimulatedBenchmark):
+        seen = parent.seen(benchmark.name, condition.trained_on)
+        plan_tasks(benchmark, condition.evaluate.config.eval, seen)

@@ -15,7 +15,7 @@ from backbones.hardware import precision_name
 from experiments.config.commands import TrainCommand
 from experiments.config.settings import label, result_settings, spell
 from experiments.data.contents import Contents, Digests
-from experiments.data.dataset import Dataset, Samples
+from experiments.data.dataset import Dataset, Samples, hash_episodes
 from experiments.data.roots import absolute
 from experiments.runs.integrity import digest_backbone
 from experiments.runs.lineage import Parent
@@ -125,7 +125,8 @@ def describe(
     named |= {"data.source": seen.source} if seen.source else {}
     named |= {"data": contents["data.root"][:8]}
     if parent:
-        parent.require_unseen(contents["data.root"], data.benchmark.holdout)
+        held_out = hash_episodes(data.parts(held_out=True))
+        parent.require_unseen(contents["data.root"], data.benchmark.holdout, held_out)
         contents = contents | {"train.init": parent.training}
         named |= {"train.init": parent.training[:8]}
     return Run(

@@ -11,15 +11,13 @@ from octap.errors import require
 from policy.embodiments.base import Embodiment, camera_image, stretch, vectors
 from policy.embodiments.relative import Term
 
-GRIPPER = re.compile("grip|finger|thumb|jaw|claw", re.IGNORECASE)
+GRIPPER = re.compile("grip|finger|thumb|jaw|claw")
 # Datasets use the last two's names for Euler angles of any order and for rotation vectors alike,
 # so those stay absolute.
 ROTATIONS = (
     ("quaternion", "qx qy qz qw"), ("rotvec", "wx wy wz"), ("", "roll pitch yaw"), ("", "rx ry rz"),
 )  # fmt: skip
-ORIENTATION = re.compile(
-    r"quat|euler|axis_angle|rot_?(vec|6d)|orient|(\b|_)[qwr][xyz]$", re.IGNORECASE
-)
+ORIENTATION = re.compile(r"quat|euler|axis_angle|rot_?(vec|6d|[xyz]$)|orient|(\b|_)[qwr][xyz]$")
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,10 @@ class Direct(Embodiment):
 
     def relative_terms(self) -> list[Term]:
         """By name: an action is measured from the state's value of the same name."""
-        actions, states = self.action_names, self.state_names
+        actions, states = ([n.lower() for n in ns] for ns in (self.action_names, self.state_names))
         left = [n for n in actions if actions.count(n) == states.count(n) == 1]
         left, groups = [name for name in left if not GRIPPER.search(name)], []
-        for prefix in dict.fromkeys(name[:-1] for name in actions if name.lower().endswith("x")):
+        for prefix in dict.fromkeys(name[:-1] for name in actions if name.endswith("x")):
             if prefix + "y" not in actions or prefix + "z" not in actions:
                 continue
             for kind, endings in ROTATIONS:  # beside a position, so they are no joints
@@ -61,9 +59,12 @@ class Direct(Embodiment):
                 if {*names} <= {*left}:
                     left = [name for name in left if name not in names]
                     groups += [(kind, names)] if kind else []
+        placed = all(any(name.endswith(axis) for name in actions) for axis in "xyz")
         for name in left:
             require(
-                not ORIENTATION.search(name),
+                not (
+                    ORIENTATION.search(name) or (placed and name.endswith(("roll", "pitch", "yaw")))
+                ),
                 f"policy.actions=relative cannot tell which rotation '{name}' is part of; name "
                 "the columns x, y, z with qx, qy, qz, qw or wx, wy, wz, after any one prefix",
             )

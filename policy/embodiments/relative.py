@@ -31,6 +31,21 @@ def relate(
     return related
 
 
+def nearest(terms: Sequence[Term], actions: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The same actions, with each rotation in whichever of its two forms is nearer to `like`."""
+    chosen = actions.copy()
+    for kind, own, _ in terms:
+        if kind in ("quaternion", "rotvec"):
+            values = actions[..., own]
+            angle = np.linalg.norm(values, axis=-1, keepdims=True).clip(1e-9)
+            other = -values if kind == "quaternion" else values * (1 - 2 * np.pi / angle)
+            gaps = [
+                np.linalg.norm(x - like[..., own], axis=-1, keepdims=True) for x in (values, other)
+            ]
+            chosen[..., own] = np.where(gaps[0] <= gaps[1], values, other)
+    return chosen
+
+
 def _turn(kind: str, start: np.ndarray, values: np.ndarray, back: bool) -> Any:
     """A relative rotation is in the frame of the start: start⁻¹ ∘ target."""
     if kind == "columns":  # a matrix's first two, which turn as any vectors do

@@ -1,9 +1,13 @@
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from envs.benchmark import Episode
+from experiments.config.sections import EvalConfig
+from experiments.evaluation.rollouts import Rollout
 from octap import OctapError, Player, Policy, Stream
 from policy.heads.inpainting import Inpainting, soft_mask
 
@@ -96,3 +100,15 @@ def test_a_policy_agrees_with_what_is_committed(finished_run, observation):
     np.testing.assert_allclose(both, [guided, free], atol=1e-5)
     with pytest.raises(OctapError, match="'delay' must be"):
         policy.act(asked | {"delay": 6})
+
+
+def test_a_simulator_that_judges_chunks_is_told_where_they_end():
+    sent, policy = [], SimpleNamespace(player=lambda *timing: Player(8, [3], *timing))
+    worker = SimpleNamespace(
+        send=lambda *x: sent.append(x[2:]), spec=SimpleNamespace(judges_chunks=True)
+    )
+    episode = Episode("s", "t", 0, 0, "lift", "", 9, {})
+    rollout = Rollout(episode, worker, policy, EvalConfig(0, "none", 0, execute=6))
+    rollout.advance(np.zeros((8, 1)))
+    rollout.advance()
+    assert sent[1:] == [(False,), ()]

@@ -8,6 +8,7 @@ from policy.embodiments import build_embodiment
 from policy.embodiments.aloha import Aloha
 from policy.embodiments.base import Encoding
 from policy.embodiments.direct import Direct
+from policy.embodiments.relative import nearest
 
 RNG = np.random.default_rng(0)
 START, TURN = Rotation.random(3, rng=RNG), Rotation.from_euler("z", 90, degrees=True)
@@ -43,8 +44,9 @@ def test_rotations_are_composed(names, form):
 def test_rotations_of_an_unknown_form_are_never_subtracted():
     found = related(named("x y z roll pitch yaw"), np.ones(6), [np.full(6, 3)])
     assert found.tolist() == [[2, 2, 2, 3, 3, 3]]
-    with pytest.raises(OctapError, match="which rotation 'quat_0'"):
-        named("x quat_0").encode(np.ones(2), np.ones((1, 2)))
+    for names in ("x y z quat_0", "x y z rot_x", "pos_x pos_y pos_z Yaw"):
+        with pytest.raises(OctapError, match="which rotation"):
+            named(names).encode(np.ones(4), np.ones((1, 4)))
     with pytest.raises(OctapError, match="names of state values"):
         named("a", "b").encode(np.ones(1), np.ones((1, 1)))
 
@@ -66,3 +68,13 @@ def test_gr1s_hands_stay():
     actions[0, robot.columns] = state[robot.columns] + 100
     [found] = related(Encoding(robot, True), state, actions)
     assert found.tolist() == [100] * 14 + actions[0, robot.columns[14:26]].tolist() + [100] * 3
+
+
+def test_a_rotation_past_half_a_turn_is_compared_in_its_recorded_form():
+    encoding, state = named("x y z wx wy wz"), np.float32([0, 0, 0, 3.1, 0, 0])
+    recorded = np.float32([[0, 0, 0, 3.2, 0, 0]])
+    back = encoding.decode(state, encoding.encode(state, recorded))
+    assert back[0, 3] < 0
+    np.testing.assert_allclose(
+        nearest(encoding.robot.relative_terms(), back, recorded), recorded, atol=1e-5
+    )

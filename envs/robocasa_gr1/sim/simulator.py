@@ -49,8 +49,11 @@ class Simulator:
         self.steps, self.step_limit = 0, episode["step_limit"]
         return self._status(observation, False)
 
-    def step(self, chunk: np.ndarray) -> dict[str, Any]:
-        """Success is read after the chunk's last step alone, as in the published scores."""
+    def step(self, chunk: np.ndarray, ends: bool = True) -> dict[str, Any]:
+        """Success is read after the chunk's last step alone, as in the published scores.
+
+        A part of a chunk `ends` it only if it is the last.
+        """
         chunk = chunk[: self.step_limit - self.steps]
         self.drawing = False
         for action in chunk[:-1]:
@@ -60,7 +63,8 @@ class Simulator:
         self.drawing = True
         observation, _, _, _, info = self.env.step(self._parts(chunk[-1]))
         self.steps += len(chunk)
-        return self._status(observation, bool(info["success"]))
+        judged = ends or self.steps >= self.step_limit
+        return self._status(observation, judged and bool(info["success"]))
 
     def _open(self, task: str) -> None:
         if self.env is not None:

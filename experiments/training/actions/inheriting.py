@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from backbones.tensor_files import read_tensors
+from experiments.runs.integrity import digest_backbone
 from octap.console import say
 from octap.errors import require
 from policy.location import WEIGHTS
@@ -23,21 +24,35 @@ def inherit(policy: Policy, folder: Path) -> None:
     """`policy` is fresh, with the scales of its own data."""
     backbone, head, robot = read_description(folder)
     stored, own = read_tensors(folder / WEIGHTS), policy.own_weights()
-    lost = any(name.startswith("backbone.") and name not in own for name in stored)
+    fits = {
+        name for name, value in stored.items() if name in own and own[name].shape == value.shape
+    }
+    lost = any(name.startswith("backbone.") for name in stored.keys() - fits)
     sections = (
         ("policy", head, policy.head.config, HEAD),
         ("backbone", backbone, policy.backbone.config, BACKBONE + TUNING * lost),
     )
     wanted = [
         f"{section}.{key}={getattr(theirs, key)}"
-        for section, theirs, ours, keys in sections
+        for section, theirs, mine, keys in sections
         for key in keys
-        if getattr(theirs, key) != getattr(ours, key)
+        if getattr(theirs, key) != getattr(mine, key)
     ]
     require(not wanted, f"to start from {folder}, give its own {' '.join(wanted)}")
+    ours = policy.backbone.config
+    require(
+        backbone.sources() == ours.sources() or digest_backbone(backbone) == digest_backbone(ours),
+        f"{folder} was trained on other weights of {ours.name}; give its own backbone.model",
+    )
+    changed = [
+        f"{section}.{key}"
+        for section, theirs, mine, _ in sections
+        for key, value in vars(theirs).items()
+        if value != getattr(mine, key) and key not in (*ours.sources(), "gradient_checkpointing")
+    ]
     fresh = []
     for name, value in own.items():
-        if name in stored and stored[name].shape == value.shape and "_scaler." not in name:
+        if name in fits and "_scaler." not in name:
             value.copy_(stored[name])
         elif name.startswith("head."):
             fresh.append(name)
@@ -48,7 +63,11 @@ def inherit(policy: Policy, folder: Path) -> None:
             _keep_scale(scaler, stored, f"{kind}_scaler.")
         else:
             fresh.append(f"the scale of {kind}s")
-    say(f"Starting from {folder}." + f" These start afresh: {', '.join(fresh)}." * bool(fresh))
+    say(
+        f"Starting from {folder}."
+        + f" It had another {', '.join(changed)}." * bool(changed)
+        + f" These start afresh: {', '.join(fresh)}." * bool(fresh)
+    )
 
 
 def _keep_scale(scaler: Scaler, stored: dict[str, torch.Tensor], prefix: str) -> None:

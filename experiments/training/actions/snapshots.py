@@ -2,12 +2,14 @@
 
 import shutil
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from safetensors import SafetensorError
 from torch import Tensor
 
 from experiments.config.sections import TrainConfig
+from experiments.data.dataset import hash_episodes
 from experiments.runs.lineage import Parent, write_lineage
 from experiments.runs.run import SNAPSHOTS, Run, digest_policy
 from experiments.runtime.distributed import Ranks
@@ -29,6 +31,10 @@ class Snapshots(Callback):
     config: TrainConfig
     ranks: Ranks
     out: Path
+
+    @cached_property
+    def episodes(self) -> list[str]:
+        return hash_episodes(self.guard.samples.parts)
 
     def after_update(self, update: int) -> None:
         every = self.config.keep_every
@@ -52,7 +58,7 @@ class Snapshots(Callback):
             staged(place) as draft,
         ):
             self.policy.save(draft, weights)
-            write_lineage(draft, run, self.parent, update)
+            write_lineage(draft, run, self.episodes, self.parent, update)
             if update is None:
                 replace(run, policy=digest_policy(draft)).write(out)
         if update is None:

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from experiments.config.options import Options
 from experiments.data import roots
+from experiments.evaluation.folder import Evaluation
 from experiments.runs.run import Run, snapshots
 from experiments.training import checkpoints
 from experiments.training.train import make_objective, new_policy, read_data
@@ -151,3 +152,37 @@ def test_the_regression_head_has_an_l1_loss_and_no_noise(octap, tiny, tmp_path, 
     np.testing.assert_array_equal(loaded.act(observation, 0), loaded.act(observation, 1))
     with pytest.raises(OctapError, match=r"needs policy\.head=flow"):
         loaded.stream(delay=2, rtc=True)
+
+
+def test_a_parents_episodes_are_known_under_another_name(
+    octap, refusal, tiny, dataset_copy, tmp_path
+):
+    custom = [*tiny, "benchmark=custom", "benchmark.image_size=32", "train.updates=1"]
+    octap("train", *custom, f"out={tmp_path / 'parent'}")
+    child = ["train", *custom, f"train.init={tmp_path / 'parent'}", f"out={tmp_path / 'child'}"]
+    assert "would hold out" in refusal(*child, f"data.root={dataset_copy.parent}")  # another split
+    octap(*child, f"data.root={dataset_copy}")
+    octap(
+        "train",
+        *tiny,
+        "train.updates=1",
+        f"train.init={tmp_path / 'child'}",
+        f"out={tmp_path / 'c'}",
+    )
+    assert Run.read(tmp_path / "c").randomised
+
+
+def test_adapters_of_another_rank_are_not_dropped(octap, refusal, tiny, tmp_path):
+    lora = ["train", *tiny, "backbone.mode=lora", "train.updates=1"]
+    octap(*lora, f"out={tmp_path / 'parent'}")
+    child = [*lora, f"train.init={tmp_path / 'parent'}", f"out={tmp_path / 'child'}"]
+    assert "backbone.lora_rank=16" in refusal(*child, "backbone.lora_rank=8")
+
+
+def test_a_delay_names_the_actions_that_it_executes(finished_run):
+    def variant(*options):
+        [job] = Options("eval").jobs([f"run={finished_run}", *options])
+        return Evaluation(job.config, job.changes).variant
+
+    assert variant("eval.delay=4") == variant("eval.delay=4", "eval.execute=4")
+    assert variant("eval.delay=4").endswith("eval.delay=4,eval.execute=4")
