@@ -54,9 +54,8 @@ class Quantised(Packed):
 
     def pack(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
         turned = _turned(weight.float())
-        # Without VNNI, pairs of products are summed in 16 bits, which full bytes would overflow.
-        most = 127 if torch.cpu._is_vnni_supported() else 63
-        scales = turned.abs().amax(1).clamp(min=1e-20) / most
+        # Seven bits, on every machine: without VNNI, pairs of products are summed in 16 bits.
+        scales = turned.abs().amax(1).clamp(min=1e-20) / 63
         whole = (turned / scales[:, None]).round_()
         packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
         return packed, scales, torch.zeros(len(scales), dtype=torch.long)
@@ -85,6 +84,8 @@ def pack(*models: nn.Module, quantise: bool) -> None:
     require(has_int8() or not quantise, "precision=int8 needs an x86 processor")
     room = MOST_BYTES if has_int8() and torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
     for layer in (layer for model in models for layer in model.modules()):
+        if isinstance(vars(layer).get("forward"), Packed):  # for another precision
+            del vars(layer)["forward"]
         if type(layer) is nn.Linear and layer.weight.numel() >= SMALLEST:
             if quantise and layer.in_features % BLOCK == 0:
                 vars(layer)["forward"] = Quantised(layer)

@@ -94,6 +94,7 @@ class SimulatedBenchmark(Benchmark):
     revisions: ClassVar[dict[str, int]] = {}
     fps: ClassVar[int]  # of its videos
     searches_seeds: ClassVar[bool] = False  # its episodes depend on `Installation.seeds`
+    shares_scenes: ClassVar[bool] = False  # between its splits, whose episodes then go together
     groups: ClassVar[dict[str, tuple[str, ...]]] = {}  # of tasks, where papers average over them
     sources: ClassVar[tuple[str, ...]] = ()  # facts of a simulator that change a seed's scene
 

@@ -31,6 +31,7 @@ class Gym(Custom, SimulatedBenchmark):
     splits = (IN_DISTRIBUTION,)
     episodes = 50
     version = 1
+    shares_scenes = True
     fps = 4  # its videos hold the images that the policy was asked on
     sources = ("environment",)
 

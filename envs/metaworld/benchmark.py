@@ -42,6 +42,7 @@ class MetaWorld(CollectedBenchmark):
     splits = ("in_distribution", "unseen_camera", "unseen_lighting", "unseen_textures")
     episodes = 10
     version = 1
+    shares_scenes = True
     fps = 80
     sources = ("metaworld",)
     jitter: ClassVar = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}

@@ -121,6 +121,8 @@ class Contest:
         (usual, plain), (chosen, policy) = fastest(stock), fastest(own)
         baseline, octap = race(rounds, lambda: act(plain), lambda: act(policy))
         limit = floor(counter.get_total_flops(), self.device, policy.precision)
+        if policy.replays:
+            limit += f"; {sum(map(bool, policy.replays.graphs.values()))} CUDA graphs"
         return self._row(baseline, octap, note=f"baseline in {usual}, Octap in {chosen}; {limit}")
 
     def update(self, rounds: int, cached: bool = False) -> Measured:

@@ -163,8 +163,7 @@ class PlainTrainer:
             lr=config.lr,
             betas=(config.betas[0], config.betas[1]),
             weight_decay=config.weight_decay,
-            # On a GPU, the default needs room for one more copy of the weights.
-            fused=policy.device.type == "cuda" or None,
+            fused=True,
         )
 
     def update(self, taps: list[Tensor], mask: Tensor, batch: Batch) -> tuple[float, float]:

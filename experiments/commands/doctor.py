@@ -119,6 +119,10 @@ def _simulate(benchmark: SimulatedBenchmark, config: EvalConfig, task: str) -> s
         if isinstance(benchmark, CollectedBenchmark):
             solved = worker.call("demonstrate", asdict(episode))["success"]
             require(solved, "the expert failed; check the versions of the simulator's packages")
+        if not described:  # a user's own arguments
+            every = dict.fromkeys(benchmark.splits, benchmark.tasks)
+            for other in benchmark.test_episodes(every, 1, 0, benchmark.published(), installed):
+                worker.call("reset", asdict(replace(other, step_limit=episode.step_limit)))
         facts = (worker.versions or {}) | benchmark.identify(installed)
     if described:  # which refuses what a policy could not take
         (robot := build_embodiment(described)).images(first["images"]), robot.state(first["state"])

@@ -64,7 +64,11 @@ class Evaluation:
         if command.eval.precision == "int8":
             changes["eval.precision"] = "int8"
         name = label(changes := {key: value for key, value in changes.items() if value is not None})
-        self.folder = self.home / "eval" / short_name(name.replace("eval.", "") or "default")
+        self.folder = (
+            self.home
+            / "eval"
+            / short_name(name.replace("eval.", "").replace("/", "%2F") or "default")
+        )
         self.variant = ",".join(filter(None, [self.run.variant, name]))
         self.settings = self.run.changes | {key: spell(value) for key, value in changes.items()}
 

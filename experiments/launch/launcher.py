@@ -83,7 +83,7 @@ class Launcher:
     def run(self, tasks: list[Task], logs: Path, at_once: int = 0) -> dict[str, str]:
         """Waits for all the tasks, and returns the reason for each that failed.
 
-        `at_once` of them run here on a core each, in place of the launcher.
+        `at_once` of them share the cores here, in place of the launcher.
         """
         if not tasks:
             return {}

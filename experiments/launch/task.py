@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from experiments.runtime.cores import CORES
+from experiments.runtime.cores import CORES, usable_cores
 from experiments.runtime.signals import REQUEUE, TETHERED, Stopped, holding
 from octap.console import say
 from octap.formats import append_line, read_lines
 
 LINGER = 600  # seconds that a signalled job may take to end
-ONE_CORE = {CORES: "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+THREADS = (CORES, "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 PEER_CHECK = 30  # seconds between looks at other processes' outcomes
 
 
@@ -39,6 +39,7 @@ class Neighbours(NamedTuple):
 
     signals: list[int]
     children: list[subprocess.Popen[str]]
+    cores: int  # for each
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Runner:
     neighbours: Neighbours | None = None
 
     def side_by_side(self, count: int) -> None:
-        """Each on one thread, even the last: the number of threads changes a run's rounding."""
-        runner = replace(self, neighbours=(shared := Neighbours([], [])))
+        """Each on its share of the cores, even the last: threads change a run's rounding."""
+        runner = replace(self, neighbours=(shared := Neighbours([], [], usable_cores() // count)))
 
         def stop() -> None:
             for child in shared.children:
@@ -177,7 +178,7 @@ class Runner:
             with suppress(Timeout), FileLock(self.folder / f"slot-{number}.lock", timeout=0.1):
                 yield {"CUDA_VISIBLE_DEVICES": gpus}
                 return
-        yield ONE_CORE if self.neighbours else {}
+        yield dict.fromkeys(THREADS, str(self.neighbours.cores)) if self.neighbours else {}
 
     def _pass_on(self, signals: list[int]) -> None:
         """Once the checkpoint is safe."""

@@ -54,15 +54,14 @@ def _collect(design: Design) -> None:
 
 
 def _at_once(design: Design) -> int:
-    """How many runs to give a core each: 0, unless all are small and no launcher was asked for.
-
-    Threads gain such a run little. It follows from the whole study, not from what is left of it,
-    so that a resumed run rounds as it did.
-    """
+    """How many runs share the cores: 0, unless all are small and no launcher was asked for."""
     configs, cores = [condition.train.config for condition in design.conditions], usable_cores()
     if not design.launcher.is_default or min(cores, len(design.runs)) < 2:
         return 0
-    if any(c.backbone.mode != "frozen" or c.policy.rough_size > SMALL_HEAD for c in configs):
+    if any(
+        c.backbone.mode != "frozen" or c.data.augment or c.policy.rough_size > SMALL_HEAD
+        for c in configs
+    ):
         return 0
     from backbones.hardware import pick_device
     from experiments.training.memory.estimate import count_parameters
@@ -76,4 +75,4 @@ def _at_once(design: Design) -> int:
     if not all(0 < size <= SMALL_BACKBONE for size in sizes):
         return 0
     room = psutil.virtual_memory().available // (RUN_BYTES + 4 * max(sizes))
-    return max(1, min(cores, int(room)))
+    return min(cores, len(design.runs), int(room)) if room >= 2 else 0

@@ -56,6 +56,16 @@ def test_what_cannot_be_scored_is_no_failure(refusal, run, finished_run, tmp_pat
     assert "no 'is_success'" in refusal("eval", f"run={run}", *ENV, *options)
 
 
+def test_an_edited_environment_reuses_no_episode(octap, run, tmp_path, monkeypatch, capsys):
+    source = Path("lerobot_style_env.py").read_text()
+    monkeypatch.chdir(tmp_path)
+    for count, text in ((1, source), (2, source.replace("seed % 2 == 0", "False"))):
+        Path("lerobot_style_env.py").write_text(text)
+        capsys.readouterr()
+        octap("eval", f"run={run}", *ENV, "eval.seed=2", f"eval.episodes={count}", "format=json")
+        assert json.loads(capsys.readouterr().out)[0]["success"] == (100 if count == 1 else 0)
+
+
 def test_the_doctor_needs_no_dataset(octap, capsys):
     octap("doctor", "benchmark=gym", *ENV[:2], "format=json")
     assert "repeats a scene" in capsys.readouterr().out

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,26 @@ def make_simulator(env: str, cameras: list[str], stateless: bool) -> Simulator:
     except gymnasium.error.Error as error:
         raise ImportError(f"{error} Write eval.env=MODULE:ID, where MODULE registers it.") from None
     simulator = Simulator(gymnasium, name, cameras, stateless)
-    # Another release of its package may have other scenes, so a record names it.
-    for package in metadata.packages_distributions().get(module.partition(".")[0], [])[:1]:
-        simulator.versions["environment"] = metadata.version(package)
+    # Other code may give other scenes, so a record names it.
+    made_by = gymnasium.spec(name).entry_point
+    owner = made_by.partition(":")[0] if isinstance(made_by, str) else made_by.__module__
+    simulator.versions["environment"] = _digest({module or owner, owner})
     return simulator
+
+
+def _digest(modules: set[str]) -> str:
+    """Of the Python source of their packages."""
+    found = hashlib.sha256()
+    for top in sorted({module.partition(".")[0] for module in modules}):
+        package = import_module(top)
+        files = [
+            file
+            for folder in getattr(package, "__path__", ())
+            for file in Path(folder).rglob("*.py")
+        ]
+        for file in sorted(files) or [Path(str(package.__file__))]:
+            found.update(file.read_bytes())
+    return found.hexdigest()[:12]
 
 
 class Simulator:
@@ -42,6 +59,8 @@ class Simulator:
     def reset(self, episode: dict[str, Any]) -> dict[str, Any]:
         arguments = dict(episode["scene"]["arguments"])
         if episode["step_limit"]:
+            if "max_episode_steps" in arguments:
+                raise ValueError("give eval.step_limit or a split's max_episode_steps, not both")
             arguments["max_episode_steps"] = episode["step_limit"]
         if arguments != self.made_with:
             self._make(arguments)

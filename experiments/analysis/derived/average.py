@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from envs.registry import kind_of
 from experiments.analysis.scores import Score
 from experiments.analysis.sections import Row, Section
 from experiments.analysis.statistics import Sample, pool
@@ -44,6 +45,8 @@ def _mean(scores: Sequence[Score]) -> Score:
     values = [fmean(each.by_seed[seed] for each in scores) for seed in first.seeds]
     sizes = [each.sample.episodes for each in scores if each.sample and each.sample.episodes]
     trials = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else None
+    if sizes and getattr(kind_of(first.condition.benchmark), "shares_scenes", False):
+        trials = min(sizes)
     solvers = [name for name in first.baselines if all(name in each.baselines for each in scores)]
     return Score(
         first.condition,
