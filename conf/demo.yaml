@@ -1,7 +1,7 @@
 defaults:
   - octap_demo_schema
   - benchmark: tabletop
-  - policy: tiny
+  - policy: small
   - train: ${policy}
   - backbone: dinov2_small
   - eval: default
@@ -10,4 +10,3 @@ defaults:
 out: runs/demo
 collect:
   tasks: [lift]
-  episodes: 1000

@@ -1,4 +1,4 @@
-# Half of `small`'s depth on half of its taps, and twice as wide. It learns `lift` sooner.
+# Half of `small`'s depth on half of its taps, and twice as wide.
 defaults:
   - small
 
