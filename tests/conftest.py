@@ -126,7 +126,8 @@ def finished_run(tiny, octap, tmp_path_factory):
 
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
-    return shutil.copytree(finished_run, tmp_path / "run")
+    failures = shutil.ignore_patterns(".attempts")  # of other tests
+    return shutil.copytree(finished_run, tmp_path / "run", ignore=failures)
 
 
 @pytest.fixture

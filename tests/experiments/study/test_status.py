@@ -40,7 +40,7 @@ def runs(finished_run, tmp_path):
     write_study(tmp_path, [], [arm | {"evaluation": EVALUATION}])
     trained, begun, new = (tmp_path / name for name in names)
     for run in (trained, begun):
-        shutil.copytree(finished_run, run, ignore=shutil.ignore_patterns("eval"))
+        shutil.copytree(finished_run, run, ignore=shutil.ignore_patterns("eval", ".attempts"))
     shutil.rmtree(begun / "policy")
     for run, update in ((trained, 6), (begun, 3)):
         write_lines(run / "metrics.jsonl", [{"update": update, "samples_per_s": 2}])
