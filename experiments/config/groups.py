@@ -63,7 +63,9 @@ class GroupFiles:
         """`conf/NAME.yaml`, with Hydra's own settings. Hydra stays set up while it is in use."""
         places = (QuotedString(f"saved://{f}", Quote.single).with_quotes() for f in self.theirs)
         search = [f"hydra.searchpath=[{place}]" for place in places]
-        for offered in plugins():
+        for offered in plugins():  # a user's file of that name would lose to it
+            taken = any((f / "benchmark" / f"{offered}.yaml").exists() for f in self.theirs)
+            require(not taken, f"benchmark/{offered}.yaml has an installed benchmark's name")
             ConfigStore.instance().store(offered, {"name": offered}, group="benchmark")
         SourcesRegistry.instance().register(SavedFiles)
         with _apart_from_the_callers(), initialize_config_module("conf", version_base="1.3"):

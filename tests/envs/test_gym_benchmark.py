@@ -77,7 +77,7 @@ from envs.tabletop.benchmark import Tabletop
 
 @dataclass
 class Mine(Tabletop):
-    name = "mine"
+    name = "offered"
     episodes = 7
 """
 
@@ -86,12 +86,12 @@ def test_a_package_can_offer_a_benchmark(tmp_path, monkeypatch, request):
     (tmp_path / "my_benchmark.py").write_text(PLUGIN)
     (about := tmp_path / "mine-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[octap.benchmarks]\nmine = my_benchmark:Mine\n")
+    (about / "entry_points.txt").write_text("[octap.benchmarks]\noffered = my_benchmark:Mine\n")
     monkeypatch.syspath_prepend(tmp_path)
     registry.plugins.cache_clear()
     request.addfinalizer(registry.plugins.cache_clear)
     [job] = Options("train").jobs(
-        ["benchmark=mine", "backbone=dinov2_small", "data.root=d", "out=o"]
+        ["benchmark=offered", "backbone=dinov2_small", "data.root=d", "out=o"]
     )
     assert "my_benchmark" not in sys.modules
     assert registry.get_benchmark(vars(job.config.benchmark)).episodes == 7
