@@ -140,7 +140,7 @@ def _successes(
         order = ((task, index) for task in quota for index in range(2 * quota[task] + 101))
     if done:
         next(scene for scene in order if scene == done[-1])
-    scenes = (
+    scenes: Iterator[dict[str, Any]] = (
         asdict(benchmark.demonstration_episode(task, index, config.seed, config.randomised))
         | {"stride": config.stride}
         for task, index in order

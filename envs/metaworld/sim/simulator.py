@@ -53,7 +53,7 @@ class Simulator:
                 images.append(self._render(self.side))
             states.append(self.whole[:STATE].astype(np.float32))
             # Some experts write to what they are given.
-            actions.append(np.float32(np.clip(expert.get_action(self.whole.copy()), -1, 1)))
+            actions.append(expert.get_action(self.whole.copy()).clip(-1, 1).astype(np.float32))
             self._advance(actions[-1])
         return {
             "images": {"corner2": np.stack(images)},
