@@ -28,6 +28,7 @@ def commands(text):
 def test_its_commands_compose(page, octap, monkeypatch, tmp_path):
     text, done = page.read_text(), []
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs").symlink_to(Path(__file__).parents[2] / "docs")  # as in a clone
     for name, content in re.findall(
         r"`([\w/]+\.yaml)`[^`]*?(?:`\w+`[^`]*?)?```yaml\n(.*?)```", text, re.DOTALL
     ):
